@@ -1,0 +1,1 @@
+"""The REST role, and the jobs that carry registry changes outward."""

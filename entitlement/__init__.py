@@ -1,0 +1,1 @@
+"""Pure functions that decide what a bot may see and do."""

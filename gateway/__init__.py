@@ -1,0 +1,1 @@
+"""The WebSocket role: sessions as cursors on lanes."""

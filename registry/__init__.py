@@ -1,0 +1,1 @@
+"""Applications, tokens and installations in SQL, with their outbox."""

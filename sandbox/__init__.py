@@ -1,0 +1,1 @@
+"""A small real chat service for development."""

@@ -1,0 +1,1 @@
+"""Record formats, server state and Discord's vocabulary."""

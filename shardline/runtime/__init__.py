@@ -1,0 +1,1 @@
+"""Running roles, and the local Kafka and Redis behind `shardline dev`."""

@@ -1,0 +1,1 @@
+"""The fan-out role: commits in, lane records out."""

@@ -1,0 +1,1 @@
+"""The Kafka topics, and how they are made, written and read."""
