@@ -1,0 +1,150 @@
+"""The user's cache of fetched programs. An entry is either whole or absent."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import platformdirs
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from shardline.schemas.faults import ShardlineError
+
+_CAUSE_LIMIT = 200
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """One entry in the making."""
+
+    target: Path
+    """The folder to fill."""
+    destination: Path
+    """Where `target` moves when it is whole."""
+    scratch: Path
+    """A folder that is deleted afterwards."""
+    report: Callable[[int, int], None]
+    """Takes the steps done and the steps in all."""
+    abandoned: threading.Event
+
+    def check_wanted(self) -> None:
+        if self.abandoned.is_set():
+            raise InterruptedError("stopped before the download ended")
+
+
+def cache_directory() -> Path:
+    chosen = os.environ.get("SHARDLINE_CACHE_DIR")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_cache_path("shardline")
+
+
+def cached(
+    entry: str,
+    *,
+    program: str,
+    remedy: str,
+    fill: Callable[[Fetch], None],
+    abandoned: threading.Event,
+) -> Path:
+    """The entry's folder, made by `fill` if no process has made it yet.
+
+    A failure is a ShardlineError that names `program` and ends with `remedy`.
+    """
+    destination = cache_directory() / entry
+    if destination.is_dir():
+        return destination
+    work = destination.with_name(f"{entry}.partial")
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with _BARS.show(program, destination.parent) as report:
+            fetch = Fetch(work / "target", destination, work / "scratch", report, abandoned)
+            with _locked(destination.with_name(f"{entry}.lock"), fetch):
+                if not destination.is_dir():
+                    _make(fetch, fill, work)
+    # The downloaders' exceptions share no narrower base class.
+    except Exception as error:
+        raise ShardlineError(f"could not fetch {program} ({_cause(error)}): {remedy}") from error
+    return destination
+
+
+def _make(fetch: Fetch, fill: Callable[[Fetch], None], work: Path) -> None:
+    shutil.rmtree(work, ignore_errors=True)
+    try:
+        fetch.target.mkdir(parents=True)
+        fetch.scratch.mkdir()
+        fill(fetch)
+        fetch.target.rename(fetch.destination)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+@contextmanager
+def _locked(path: Path, fetch: Fetch) -> Iterator[None]:
+    lock = filelock.FileLock(path)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except filelock.Timeout:
+            fetch.check_wanted()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason: "Connection refused", not the three errors wrapped around it."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    last_line = (str(error).strip() or type(error).__name__).splitlines()[-1]
+    return " ".join(last_line.split())[:_CAUSE_LIMIT]
+
+
+class _Bars:
+    """One display for all threads, since two live displays overwrite each other."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._progress: Progress | None = None
+
+    @contextmanager
+    def show(self, program: str, cache: Path) -> Iterator[Callable[[int, int], None]]:
+        with self._guard:
+            progress = self._progress = self._progress or _display()
+            # A plain line as well, because the bar shows only on a terminal.
+            progress.console.out(f"Fetching {program} once, into {cache}", highlight=False)
+            task = progress.add_task(program, total=None)
+        try:
+            yield lambda done, total: progress.update(task, completed=done, total=total)
+        finally:
+            with self._guard:
+                progress.remove_task(task)
+                if not progress.tasks:
+                    progress.live.stop()
+                    self._progress = None
+
+
+def _display() -> Progress:
+    console = Console(stderr=True)
+    progress = Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_terminal,
+    )
+    progress.start()
+    return progress
+
+
+_BARS = _Bars()

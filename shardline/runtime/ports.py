@@ -1,0 +1,61 @@
+"""Free loopback ports that a directory remembers."""
+
+import json
+import secrets
+import socket
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from shardline.schemas.faults import ShardlineError
+
+LOOPBACK = "127.0.0.1"
+
+# Below the range that Linux and macOS give to outgoing connections, so that none of those takes
+# a server's port while it restarts.
+_CANDIDATES = range(20000, 32000)
+_ATTEMPTS = 200
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        # The servers set it too: connections in TIME_WAIT do not make a port busy.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port(besides: Collection[int] = ()) -> int:
+    """A port that is free now. Nothing reserves it, so its user must expect to lose a race."""
+    for _ in range(_ATTEMPTS):
+        port = secrets.choice(_CANDIDATES)
+        if port not in besides and is_free(port):
+            return port
+    raise ShardlineError(
+        f"no free port on {LOOPBACK} between {_CANDIDATES[0]} and {_CANDIDATES[-1]}"
+    )
+
+
+def remembered_ports(file: Path, names: Sequence[str]) -> dict[str, int]:
+    """A free port for each name: the one in `file` if it still is, else a new one, saved there."""
+    earlier = _read(file)
+    ports: dict[str, int] = {}
+    for name in names:
+        port = earlier.get(name)
+        if port is None or port in ports.values() or not is_free(port):
+            port = free_port(besides=[*earlier.values(), *ports.values()])
+        ports[name] = port
+    file.write_text(json.dumps(ports) + "\n")
+    return ports
+
+
+def _read(file: Path) -> dict[str, int]:
+    try:
+        saved = json.loads(file.read_text())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not isinstance(saved, dict):
+        return {}
+    return {name: port for name, port in saved.items() if type(port) is int and 1023 < port < 65536}

@@ -1,0 +1,116 @@
+"""A real PostgreSQL for tests and drills."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+from psycopg import sql
+
+from shardline.runtime.local_server import LocalServer
+from shardline.runtime.ports import LOOPBACK
+from shardline.schemas.faults import ShardlineError
+
+ABSENT = "PostgreSQL's server (postgres and initdb) is neither on PATH nor in /usr/lib/postgresql"
+
+
+def postgres_programs() -> Path | None:
+    """The folder that holds `postgres` and `initdb`."""
+    on_path = shutil.which("postgres")
+    folders = [Path(on_path).resolve().parent] if on_path else []
+    debian = Path("/usr/lib/postgresql").glob("[0-9]*/bin")
+    folders += sorted(debian, key=lambda folder: float(folder.parent.name), reverse=True)
+    return next((folder for folder in folders if (folder / "initdb").exists()), None)
+
+
+@contextmanager
+def postgres_directory():
+    """A temporary directory that the server can reach, which pytest's own are not under root."""
+    with tempfile.TemporaryDirectory(prefix="shardline-postgres-") as directory:
+        yield Path(directory)
+
+
+class LocalPostgres(LocalServer):
+    """Its data survives `kill`, but not a power cut: it runs without fsync.
+
+    PostgreSQL refuses to run as root, so under root it runs as `nobody`, who must be able to
+    reach `directory`.
+    """
+
+    name = "PostgreSQL"
+    # SIGTERM would wait for the clients to leave.
+    stop_signal = signal.SIGINT
+
+    def url(self, database="postgres"):
+        password = (self.directory / "password").read_text()
+        return f"postgresql://shardline:{password}@{LOOPBACK}:{self.port}/{database}"
+
+    def create_database(self):
+        """Creates an empty database and returns its name."""
+        name = f"test_{secrets.token_hex(6)}"
+        self._execute("CREATE DATABASE {}", name)
+        return name
+
+    def drop_database(self, name):
+        self._execute("DROP DATABASE {} WITH (FORCE)", name)
+
+    def _execute(self, statement, name):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(sql.SQL(statement).format(sql.Identifier(name)))
+
+    def _prepare(self):
+        programs = postgres_programs()
+        if programs is None:
+            raise ShardlineError(ABSENT)
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._account = (nobody.pw_uid, nobody.pw_gid)
+            os.chown(self.directory, *self._account)
+        if not (self.directory / "data").exists():
+            self._initialise(programs)
+        settings = {
+            "listen_addresses": LOOPBACK,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "fsync": "off",
+            "shared_buffers": "32MB",
+            # Segments in /dev/shm would outlast a kill.
+            "dynamic_shared_memory_type": "mmap",
+        }
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        return [programs / "postgres", "-D", "data", *options]
+
+    def _initialise(self, programs):
+        # Without a password, any user of the machine could run programs as the server's user.
+        password = self.directory / "password"
+        password.touch(mode=0o600)
+        password.write_text(secrets.token_hex(16))
+        if self._account:
+            os.chown(password, *self._account)
+        fresh = self.directory / "data.new"
+        shutil.rmtree(fresh, ignore_errors=True)
+        self._run(
+            [
+                programs / "initdb",
+                f"--pgdata={fresh}",
+                f"--pwfile={password}",
+                "--username=shardline",
+                "--auth=scram-sha-256",
+                "--encoding=UTF8",
+                "--no-locale",
+                "--no-sync",
+            ]
+        )
+        fresh.rename(self.directory / "data")
+
+    def _serves(self):
+        try:
+            psycopg.connect(self.url(), connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
