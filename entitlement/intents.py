@@ -1,0 +1,99 @@
+"""The intent table: what it takes to receive each event."""
+
+from typing import NamedTuple
+
+from shardline.schemas.flags import PRIVILEGED_INTENTS
+from shardline.schemas.flags import Intent as I  # noqa: N817
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.state import Installation
+
+
+class Gate(NamedTuple):
+    intent: int | None
+    """In a server. None where only its subject receives the event."""
+    direct: int | None = None
+    """In a direct message. None where the event cannot happen in one."""
+    own: int | None = None
+    """In place of `intent`, for the bot that the event is about."""
+    any_permission: int = 0
+    """One of these is needed too: in the event's channel if it has one, else in the server."""
+    channel_field: str = "channel_id"
+    """Names the channel that the bot must be able to see."""
+
+
+def _rows(gate: Gate, names: str) -> dict[str, Gate]:
+    return dict.fromkeys(names.split(), gate)
+
+
+GATES: dict[str, Gate] = {
+    **_rows(
+        Gate(I.GUILDS),
+        """GUILD_CREATE GUILD_UPDATE GUILD_DELETE
+        GUILD_ROLE_CREATE GUILD_ROLE_UPDATE GUILD_ROLE_DELETE THREAD_LIST_SYNC
+        STAGE_INSTANCE_CREATE STAGE_INSTANCE_UPDATE STAGE_INSTANCE_DELETE""",
+    ),
+    **_rows(
+        Gate(I.GUILDS, channel_field="id"),
+        """CHANNEL_CREATE CHANNEL_UPDATE CHANNEL_DELETE THREAD_CREATE THREAD_UPDATE THREAD_DELETE
+        VOICE_CHANNEL_STATUS_UPDATE VOICE_CHANNEL_START_TIME_UPDATE""",
+    ),
+    "CHANNEL_PINS_UPDATE": Gate(I.GUILDS, I.DIRECT_MESSAGES),
+    "THREAD_MEMBER_UPDATE": Gate(None, own=I.GUILDS, channel_field="id"),
+    "THREAD_MEMBERS_UPDATE": Gate(I.GUILD_MEMBERS, own=I.GUILDS, channel_field="id"),
+    **_rows(Gate(I.GUILD_MEMBERS), "GUILD_MEMBER_ADD GUILD_MEMBER_REMOVE"),
+    "GUILD_MEMBER_UPDATE": Gate(I.GUILD_MEMBERS, own=0),
+    **_rows(
+        Gate(I.GUILD_MODERATION, any_permission=P.BAN_MEMBERS | P.VIEW_AUDIT_LOG),
+        "GUILD_BAN_ADD GUILD_BAN_REMOVE",
+    ),
+    "GUILD_AUDIT_LOG_ENTRY_CREATE": Gate(I.GUILD_MODERATION, any_permission=P.VIEW_AUDIT_LOG),
+    **_rows(
+        Gate(I.GUILD_EXPRESSIONS),
+        """GUILD_EMOJIS_UPDATE GUILD_STICKERS_UPDATE GUILD_SOUNDBOARD_SOUNDS_UPDATE
+        GUILD_SOUNDBOARD_SOUND_CREATE GUILD_SOUNDBOARD_SOUND_UPDATE
+        GUILD_SOUNDBOARD_SOUND_DELETE""",
+    ),
+    **_rows(
+        Gate(I.GUILD_INTEGRATIONS),
+        "GUILD_INTEGRATIONS_UPDATE INTEGRATION_CREATE INTEGRATION_UPDATE INTEGRATION_DELETE",
+    ),
+    "WEBHOOKS_UPDATE": Gate(I.GUILD_WEBHOOKS),
+    **_rows(Gate(I.GUILD_INVITES, any_permission=P.MANAGE_CHANNELS), "INVITE_CREATE INVITE_DELETE"),
+    **_rows(Gate(I.GUILD_VOICE_STATES), "VOICE_STATE_UPDATE VOICE_CHANNEL_EFFECT_SEND"),
+    "PRESENCE_UPDATE": Gate(I.GUILD_PRESENCES),
+    **_rows(
+        Gate(I.GUILD_MESSAGES, I.DIRECT_MESSAGES), "MESSAGE_CREATE MESSAGE_UPDATE MESSAGE_DELETE"
+    ),
+    "MESSAGE_DELETE_BULK": Gate(I.GUILD_MESSAGES),
+    **_rows(
+        Gate(I.GUILD_MESSAGE_REACTIONS, I.DIRECT_MESSAGE_REACTIONS),
+        """MESSAGE_REACTION_ADD MESSAGE_REACTION_REMOVE
+        MESSAGE_REACTION_REMOVE_ALL MESSAGE_REACTION_REMOVE_EMOJI""",
+    ),
+    "TYPING_START": Gate(I.GUILD_MESSAGE_TYPING, I.DIRECT_MESSAGE_TYPING),
+    **_rows(
+        Gate(I.GUILD_SCHEDULED_EVENTS),
+        """GUILD_SCHEDULED_EVENT_CREATE GUILD_SCHEDULED_EVENT_UPDATE GUILD_SCHEDULED_EVENT_DELETE
+        GUILD_SCHEDULED_EVENT_USER_ADD GUILD_SCHEDULED_EVENT_USER_REMOVE""",
+    ),
+    **_rows(
+        Gate(I.AUTO_MODERATION_CONFIGURATION, any_permission=P.MANAGE_GUILD),
+        "AUTO_MODERATION_RULE_CREATE AUTO_MODERATION_RULE_UPDATE AUTO_MODERATION_RULE_DELETE",
+    ),
+    "AUTO_MODERATION_ACTION_EXECUTION": Gate(
+        I.AUTO_MODERATION_EXECUTION, any_permission=P.MANAGE_GUILD
+    ),
+    **_rows(
+        Gate(I.GUILD_MESSAGE_POLLS, I.DIRECT_MESSAGE_POLLS),
+        "MESSAGE_POLL_VOTE_ADD MESSAGE_POLL_VOTE_REMOVE",
+    ),
+}
+
+
+def usable_intents(declared: int, approved: int) -> int:
+    return declared & (approved | ~PRIVILEGED_INTENTS)
+
+
+def installed_intents(installation: Installation) -> int:
+    """What fan-out writes for: intents that some session declared and the grant allows."""
+    return usable_intents(installation.declared_intents, installation.approved_intents)

@@ -1,0 +1,77 @@
+"""Discord's numbered vocabulary: opcodes, close codes, channel types and REST error codes."""
+
+from enum import IntEnum
+
+
+class Opcode(IntEnum):
+    DISPATCH = 0
+    HEARTBEAT = 1
+    IDENTIFY = 2
+    PRESENCE_UPDATE = 3
+    VOICE_STATE_UPDATE = 4
+    RESUME = 6
+    RECONNECT = 7
+    REQUEST_GUILD_MEMBERS = 8
+    INVALID_SESSION = 9
+    HELLO = 10
+    HEARTBEAT_ACK = 11
+    REQUEST_SOUNDBOARD_SOUNDS = 31
+    REQUEST_CHANNEL_INFO = 43
+
+
+class CloseCode(IntEnum):
+    """Only Discord's own codes: hikari gives up for good on any other."""
+
+    UNKNOWN_ERROR = 4000
+    UNKNOWN_OPCODE = 4001
+    DECODE_ERROR = 4002
+    NOT_AUTHENTICATED = 4003
+    AUTHENTICATION_FAILED = 4004
+    ALREADY_AUTHENTICATED = 4005
+    INVALID_SEQUENCE = 4007
+    RATE_LIMITED = 4008
+    SESSION_TIMED_OUT = 4009
+    INVALID_SHARD = 4010
+    SHARDING_REQUIRED = 4011
+    INVALID_API_VERSION = 4012
+    INVALID_INTENTS = 4013
+    DISALLOWED_INTENTS = 4014
+
+
+class ChannelType(IntEnum):
+    TEXT = 0
+    DM = 1
+    VOICE = 2
+    CATEGORY = 4
+    ANNOUNCEMENT = 5
+    ANNOUNCEMENT_THREAD = 10
+    PUBLIC_THREAD = 11
+    PRIVATE_THREAD = 12
+    STAGE = 13
+    FORUM = 15
+    MEDIA = 16
+
+
+THREAD_TYPES = frozenset(
+    {ChannelType.ANNOUNCEMENT_THREAD, ChannelType.PUBLIC_THREAD, ChannelType.PRIVATE_THREAD}
+)
+VOICE_TYPES = frozenset({ChannelType.VOICE, ChannelType.STAGE})
+SERVER_CHANNEL_TYPES = frozenset(ChannelType) - THREAD_TYPES - {ChannelType.DM}
+
+
+class ErrorCode(IntEnum):
+    GENERAL = 0
+    UNKNOWN_CHANNEL = 10003
+    UNKNOWN_GUILD = 10004
+    UNKNOWN_MEMBER = 10007
+    UNKNOWN_MESSAGE = 10008
+    REQUEST_TOO_LARGE = 40005
+    MISSING_ACCESS = 50001
+    EMPTY_MESSAGE = 50006
+    NOT_A_TEXT_CHANNEL = 50008
+    MISSING_PERMISSIONS = 50013
+    INVALID_FORM_BODY = 50035
+    INVALID_JSON = 50109
+    SERVICE_UNAVAILABLE = 130000
+    REPLY_NEEDS_HISTORY = 160002
+    THREAD_LOCKED = 160005

@@ -1,0 +1,152 @@
+"""The envelope of `commits`, in Avro or JSON, and the commits that the platform itself makes."""
+
+import codecs
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shardline.schemas import json_text
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.framing import Codec
+from shardline.schemas.ids import LARGEST_ID, parse_id
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import COMMIT_BYTES
+
+DIRECT = 0
+"""The server id of a direct message."""
+
+_TYPE_CHARACTERS = 100
+
+
+class TooLargeError(MalformedError):
+    def __init__(self, size: int) -> None:
+        super().__init__(f"the commit is {size:,} bytes, and the limit is {COMMIT_BYTES:,}")
+
+
+class Commit(Struct, frozen=True):
+    server_id: int
+    type: str
+    data: Payload
+    bot_id: int | None = None
+    """The bot in a direct message."""
+
+    @property
+    def key(self) -> bytes:
+        """Decides its partition: the server's id, or a direct message's channel id."""
+        if self.server_id != DIRECT:
+            return b"%d" % self.server_id
+        channel_id = parse_id(self.data.get("channel_id"))
+        if channel_id is None:
+            raise MalformedError("data.channel_id: a direct message needs its channel's id")
+        return b"%d" % channel_id
+
+
+class _AvroCommit(Struct):
+    server_id: int
+    type: str
+    data: str
+    bot_id: int | None
+
+
+_AVRO = Codec("commit", _AvroCommit)
+
+
+def encode_commit(commit: Commit) -> bytes:
+    """Raises `TooLargeError`."""
+    data = json_text.encode(commit.data).decode()
+    raw = _AVRO.encode(_AvroCommit(commit.server_id, commit.type, data, commit.bot_id))
+    if len(raw) > COMMIT_BYTES:
+        raise TooLargeError(len(raw))
+    return raw
+
+
+def decode_commit(raw: bytes) -> Commit:
+    """Read the envelope of an Avro or JSON commit. Raises `MalformedError`."""
+    if len(raw) > COMMIT_BYTES:
+        raise TooLargeError(len(raw))
+    if not raw.removeprefix(codecs.BOM_UTF8).strip():
+        raise MalformedError("the commit is empty")
+    if raw[0] == 0:
+        avro = _AVRO.decode(raw)
+        return _checked(avro.server_id, avro.type, json_text.decode(avro.data), avro.bot_id)
+    fields = json_text.decode(raw)
+    if not isinstance(fields, dict):
+        raise MalformedError("a JSON commit is an object with server_id, type and data")
+    return _checked(*map(fields.get, ("server_id", "type", "data", "bot_id")))
+
+
+def _checked(server: Any, type_: Any, data: Any, bot: Any) -> Commit:
+    if not isinstance(type_, str) or not 0 < len(type_) <= _TYPE_CHARACTERS:
+        raise MalformedError("type: expected an event's name, such as MESSAGE_CREATE")
+    if not isinstance(data, dict):
+        raise MalformedError("data: expected an object")
+    if server in (None, DIRECT, "0"):
+        bot_id = parse_id(bot)
+        if bot_id is None:
+            raise MalformedError("a commit needs a server_id, or a bot_id if it is direct")
+        return Commit(DIRECT, type_, data, bot_id)
+    server_id = parse_id(server)
+    if server_id is None:
+        raise MalformedError("server_id: expected an id from 1 to 2**63 - 1")
+    return Commit(server_id, type_, data)
+
+
+_Id = Annotated[int, Meta(gt=0, le=LARGEST_ID)]
+_Long = Annotated[int, Meta(ge=0, le=LARGEST_ID)]
+_Spread = Annotated[int, Meta(ge=1, le=65536)]
+_SessionId = Annotated[str, Meta(max_length=64)]
+
+
+class PlatformCommit(Struct, frozen=True):
+    """What Shardline writes to `commits`, so that it has one order with the chat's events."""
+
+    TYPE: ClassVar[str]
+    application_id: _Id
+
+    def to(self, server_id: int) -> Commit:
+        return Commit(server_id, self.TYPE, msgspec.to_builtins(self))
+
+
+class Grant(PlatformCommit, frozen=True):
+    """An install, or a change to one. `Installation` explains the fields."""
+
+    TYPE = "SHARDLINE_GRANT"
+    generation: _Long
+    since: _Long
+    floor: _Long
+    permissions: _Long
+    approved_intents: _Long
+    declared_intents: _Long
+    joined_at: _Long
+    spreads: Annotated[tuple[_Spread, ...], Meta(min_length=1, max_length=16)] = (1,)
+
+
+class Revoke(PlatformCommit, frozen=True):
+    TYPE = "SHARDLINE_REVOKE"
+    generation: _Long
+
+
+class SnapshotRequest(PlatformCommit, frozen=True):
+    """A new session asks for its GUILD_CREATE, and declares its intents."""
+
+    TYPE = "SHARDLINE_SNAPSHOT_REQUEST"
+    session_id: _SessionId
+    intents: _Long
+    spread: _Spread = 1
+
+
+class MemberChunk(PlatformCommit, frozen=True):
+    """An answer to op 8, on its way to one session."""
+
+    TYPE = "SHARDLINE_MEMBER_CHUNK"
+    session_id: _SessionId
+    spread: _Spread
+    intents: _Long
+    """The privileged intents that it takes to see it."""
+    chunk: Payload
+
+
+PLATFORM_COMMITS: dict[str, type[PlatformCommit]] = {
+    kind.TYPE: kind for kind in (Grant, Revoke, SnapshotRequest, MemberChunk)
+}

@@ -1,0 +1,247 @@
+"""The events that a chat service may commit, with the shape of each one's data."""
+
+from shardline.schemas.ids import now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import SNAPSHOT_PARTS
+from shardline.schemas.objects import (
+    CHANNEL,
+    EMOJI,
+    FALSE,
+    ID,
+    IDS,
+    MEMBER,
+    MESSAGE,
+    NO_ID,
+    NO_TEXT,
+    NO_TIME,
+    OBJECT,
+    PARTIAL_EMOJI,
+    PRESENCE,
+    ROLE,
+    STICKER,
+    THREAD,
+    THREAD_MEMBER,
+    TRUE,
+    UNKNOWN_TIME,
+    USER,
+    ZERO,
+)
+from shardline.schemas.shape import (
+    Shape,
+    boolean,
+    default,
+    integer,
+    many,
+    one_of,
+    optional,
+    required,
+    seconds,
+    snowflake,
+    text,
+    timestamp,
+)
+
+_IDENTIFIED = Shape(id=ID)
+_OF_USER = Shape(user=required(USER))
+_OF_MESSAGE = Shape(channel_id=ID, message_id=ID)
+_REACTION = Shape(_OF_MESSAGE, user_id=ID, emoji=required(PARTIAL_EMOJI), burst=FALSE, type=ZERO)
+_VOTE = Shape(_OF_MESSAGE, user_id=ID, answer_id=required(integer))
+_STAGE = Shape(
+    id=ID,
+    channel_id=ID,
+    topic=required(text),
+    privacy_level=default(integer, 2),
+    discoverable_disabled=FALSE,
+    guild_scheduled_event_id=NO_ID,
+)
+_SCHEDULED = Shape(
+    id=ID,
+    name=required(text),
+    channel_id=NO_ID,
+    creator_id=NO_ID,
+    creator=optional(USER),
+    description=NO_TEXT,
+    scheduled_start_time=required(timestamp),
+    scheduled_end_time=NO_TIME,
+    privacy_level=default(integer, 2),
+    status=default(integer, 1),
+    entity_type=required(integer),
+    entity_id=NO_ID,
+    entity_metadata=default(OBJECT, None),
+    image=NO_TEXT,
+)
+_ATTENDANCE = Shape(guild_scheduled_event_id=ID, user_id=ID)
+_RULE = Shape(
+    id=ID,
+    name=required(text),
+    creator_id=ID,
+    event_type=default(integer, 1),
+    trigger_type=required(integer),
+    trigger_metadata=default(OBJECT, {}),
+    actions=default(many(OBJECT), ()),
+    enabled=TRUE,
+    exempt_roles=IDS,
+    exempt_channels=IDS,
+)
+_SOUND = Shape(
+    sound_id=ID,
+    name=required(text),
+    volume=default(lambda volume: volume, 1.0),
+    emoji_id=NO_ID,
+    emoji_name=NO_TEXT,
+    available=TRUE,
+)
+_INTEGRATION = Shape(
+    id=ID,
+    name=required(text),
+    type=required(text),
+    enabled=TRUE,
+    account=required(Shape(id=required(text), name=required(text))),
+    user=optional(USER),
+)
+
+CARRIED: dict[str, Shape] = {
+    "MESSAGE_CREATE": MESSAGE,
+    "MESSAGE_UPDATE": MESSAGE,
+    "MESSAGE_DELETE": Shape(id=ID, channel_id=ID),
+    "MESSAGE_DELETE_BULK": Shape(ids=required(many(snowflake)), channel_id=ID),
+    "MESSAGE_REACTION_ADD": Shape(
+        _REACTION, member=optional(MEMBER), message_author_id=optional(snowflake)
+    ),
+    "MESSAGE_REACTION_REMOVE": _REACTION,
+    "MESSAGE_REACTION_REMOVE_ALL": _OF_MESSAGE,
+    "MESSAGE_REACTION_REMOVE_EMOJI": Shape(_OF_MESSAGE, emoji=required(PARTIAL_EMOJI)),
+    "MESSAGE_POLL_VOTE_ADD": _VOTE,
+    "MESSAGE_POLL_VOTE_REMOVE": _VOTE,
+    "TYPING_START": Shape(
+        channel_id=ID, user_id=ID, timestamp=optional(seconds), member=optional(MEMBER)
+    ),
+    "CHANNEL_PINS_UPDATE": Shape(channel_id=ID, last_pin_timestamp=NO_TIME),
+    "PRESENCE_UPDATE": PRESENCE,
+    "THREAD_MEMBER_UPDATE": Shape(THREAD_MEMBER, id=ID),
+    "GUILD_BAN_REMOVE": _OF_USER,
+    "GUILD_AUDIT_LOG_ENTRY_CREATE": Shape(
+        id=ID,
+        action_type=required(integer),
+        user_id=NO_ID,
+        target_id=default(lambda target: target if isinstance(target, str) else str(target), None),
+        changes=default(many(OBJECT), ()),
+    ),
+    "WEBHOOKS_UPDATE": Shape(channel_id=ID),
+    "INVITE_CREATE": Shape(
+        channel_id=ID,
+        code=required(text),
+        inviter=optional(USER),
+        created_at=default(timestamp, UNKNOWN_TIME),
+        expires_at=NO_TIME,
+        max_age=ZERO,
+        max_uses=ZERO,
+        uses=ZERO,
+        temporary=FALSE,
+        type=ZERO,
+    ),
+    "INVITE_DELETE": Shape(channel_id=ID, code=required(text)),
+    "VOICE_STATE_UPDATE": Shape(
+        user_id=ID,
+        channel_id=NO_ID,
+        member=optional(MEMBER),
+        session_id=default(text, ""),
+        deaf=FALSE,
+        mute=FALSE,
+        self_deaf=FALSE,
+        self_mute=FALSE,
+        self_video=FALSE,
+        suppress=FALSE,
+        request_to_speak_timestamp=NO_TIME,
+    ),
+    "VOICE_CHANNEL_EFFECT_SEND": Shape(channel_id=ID, user_id=ID),
+    "VOICE_CHANNEL_STATUS_UPDATE": Shape(id=ID, status=NO_TEXT),
+    "VOICE_CHANNEL_START_TIME_UPDATE": Shape(id=ID, voice_start_time=default(seconds, None)),
+    "STAGE_INSTANCE_CREATE": _STAGE,
+    "STAGE_INSTANCE_UPDATE": _STAGE,
+    "STAGE_INSTANCE_DELETE": _STAGE,
+    "GUILD_SCHEDULED_EVENT_CREATE": _SCHEDULED,
+    "GUILD_SCHEDULED_EVENT_UPDATE": _SCHEDULED,
+    "GUILD_SCHEDULED_EVENT_DELETE": _SCHEDULED,
+    "GUILD_SCHEDULED_EVENT_USER_ADD": _ATTENDANCE,
+    "GUILD_SCHEDULED_EVENT_USER_REMOVE": _ATTENDANCE,
+    "GUILD_SOUNDBOARD_SOUND_CREATE": _SOUND,
+    "GUILD_SOUNDBOARD_SOUND_UPDATE": _SOUND,
+    "GUILD_SOUNDBOARD_SOUND_DELETE": Shape(sound_id=ID),
+    "GUILD_SOUNDBOARD_SOUNDS_UPDATE": Shape(soundboard_sounds=required(many(_SOUND))),
+    "GUILD_INTEGRATIONS_UPDATE": OBJECT,
+    "INTEGRATION_CREATE": _INTEGRATION,
+    "INTEGRATION_UPDATE": _INTEGRATION,
+    "INTEGRATION_DELETE": Shape(id=ID, application_id=optional(snowflake)),
+    "AUTO_MODERATION_RULE_CREATE": _RULE,
+    "AUTO_MODERATION_RULE_UPDATE": _RULE,
+    "AUTO_MODERATION_RULE_DELETE": _RULE,
+    "AUTO_MODERATION_ACTION_EXECUTION": Shape(
+        action=required(Shape(type=required(integer), metadata=default(OBJECT, {}))),
+        rule_id=ID,
+        rule_trigger_type=required(integer),
+        user_id=ID,
+        channel_id=optional(snowflake),
+        message_id=optional(snowflake),
+        alert_system_message_id=optional(snowflake),
+        content=default(text, ""),
+        matched_keyword=NO_TEXT,
+        matched_content=NO_TEXT,
+    ),
+}
+"""Events that change nothing Shardline remembers."""
+
+_PART_NUMBERS = range(SNAPSHOT_PARTS + 1)
+
+CHANGING: dict[str, Shape] = {
+    "GUILD_CREATE": Shape(
+        snapshot=optional(
+            Shape(
+                id=required(lambda name: str(name)[:64]),
+                part=required(one_of(_PART_NUMBERS[:-1])),
+                parts=required(one_of(_PART_NUMBERS[1:])),
+            )
+        ),
+        roles=default(many(ROLE), ()),
+        channels=default(many(CHANNEL), ()),
+        threads=default(many(THREAD), ()),
+        members=default(many(MEMBER), ()),
+    ),
+    "GUILD_UPDATE": OBJECT,
+    "GUILD_DELETE": Shape(unavailable=optional(boolean)),
+    "GUILD_EMOJIS_UPDATE": Shape(emojis=required(many(EMOJI))),
+    "GUILD_STICKERS_UPDATE": Shape(stickers=required(many(STICKER))),
+    "GUILD_ROLE_CREATE": Shape(role=required(_IDENTIFIED)),
+    "GUILD_ROLE_UPDATE": Shape(role=required(_IDENTIFIED)),
+    "GUILD_ROLE_DELETE": Shape(role_id=ID),
+    "CHANNEL_CREATE": _IDENTIFIED,
+    "CHANNEL_UPDATE": _IDENTIFIED,
+    "CHANNEL_DELETE": _IDENTIFIED,
+    "THREAD_CREATE": _IDENTIFIED,
+    "THREAD_UPDATE": _IDENTIFIED,
+    "THREAD_DELETE": _IDENTIFIED,
+    "THREAD_MEMBERS_UPDATE": Shape(
+        id=ID,
+        member_count=ZERO,
+        added_members=default(many(THREAD_MEMBER), ()),
+        removed_member_ids=IDS,
+    ),
+    "GUILD_MEMBER_ADD": Shape(MEMBER, roles=IDS),
+    "GUILD_MEMBER_UPDATE": Shape(user=required(_IDENTIFIED)),
+    "GUILD_MEMBER_REMOVE": _OF_USER,
+    "GUILD_BAN_ADD": _OF_USER,
+}
+"""Events that change a server's state. An update is checked again once it is merged."""
+
+
+def complete(event_type: str, data: Payload, server_id: int, time: int | None = None) -> Payload:
+    """A carried event's data in Discord's shape. Raises `MisfitError`."""
+    payload = CARRIED[event_type](data)
+    if server_id:
+        payload["guild_id"] = str(server_id)
+    else:
+        payload.pop("guild_id", None)
+        payload.pop("member", None)
+    if event_type == "TYPING_START":
+        payload.setdefault("timestamp", (now_ms() if time is None else time) // 1000)
+    return payload

@@ -1,0 +1,63 @@
+"""Avro values in Confluent's framing: a zero byte, a four-byte schema id, the body."""
+
+import io
+import json
+from importlib import resources
+from typing import Any, Generic, TypeVar
+
+import fastavro
+import msgspec
+
+from shardline.schemas.faults import MalformedError
+
+T = TypeVar("T")
+
+SCHEMA_IDS = {
+    "commit": 1,
+    "state": 2,
+    "registry": 3,
+    "run": 4,
+    "invocation": 5,
+    "activity": 6,
+    "audit": 7,
+    "dead_letter": 8,
+}
+"""Ids are stored in every record: a changed schema takes a new id, and an id is never reused."""
+
+
+def schema_text(name: str) -> str:
+    return (resources.files("shardline.schemas") / "avro" / f"{name}.avsc").read_text("utf-8")
+
+
+class Codec(Generic[T]):
+    """Converts between one struct type and the framed form of the Avro schema of that name."""
+
+    def __init__(self, name: str, struct: type[T]) -> None:
+        self.name = name
+        self._struct = struct
+        self._header = b"\0" + SCHEMA_IDS[name].to_bytes(4, "big")
+        self._schema = fastavro.parse_schema(json.loads(schema_text(name)))
+
+    def encode(self, value: T) -> bytes:
+        out = io.BytesIO()
+        out.write(self._header)
+        fields = msgspec.to_builtins(value, builtin_types=(bytes,))
+        fastavro.schemaless_writer(out, self._schema, fields)
+        return out.getvalue()
+
+    def decode(self, raw: bytes) -> T:
+        """Raises `MalformedError` for anything but a whole value of this schema."""
+        source = io.BytesIO(raw)
+        header = source.read(len(self._header))
+        if header != self._header:
+            raise MalformedError(
+                f"an Avro {self.name} starts with {self._header.hex()}, not {header.hex()}"
+            )
+        try:
+            fields: Any = fastavro.schemaless_reader(source, self._schema, None)
+            value = msgspec.convert(fields, self._struct)
+        except Exception as error:  # fastavro raises whatever its parser ran into
+            raise MalformedError(f"not an Avro {self.name}: {error or 'it ends early'}") from None
+        if source.read(1):
+            raise MalformedError(f"not an Avro {self.name}: bytes follow its last field")
+        return value

@@ -1,0 +1,51 @@
+"""Reading JSON that somebody else wrote, within a bound on its nesting."""
+
+import codecs
+from typing import Any, TypeAlias
+
+import msgspec
+
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.limits import JSON_DEPTH
+
+Payload: TypeAlias = dict[str, Any]
+"""One of Discord's JSON objects, which Shardline carries rather than models."""
+
+encode = msgspec.json.encode
+
+
+class TooDeepError(MalformedError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON is nested more than {JSON_DEPTH} levels deep")
+
+
+def decode(text: bytes | str) -> Any:
+    """Parse UTF-8 JSON, with or without a byte order mark. Raises `MalformedError`."""
+    raw = text.encode() if isinstance(text, str) else text.removeprefix(codecs.BOM_UTF8)
+    try:
+        value = msgspec.json.decode(raw)
+    except RecursionError:
+        raise TooDeepError from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise MalformedError("JSON is in UTF-16; save it as UTF-8") from None
+        if isinstance(error, UnicodeDecodeError):
+            raise MalformedError("JSON is not valid UTF-8") from None
+        raise MalformedError(str(error)) from None
+    if raw.count(b"{") + raw.count(b"[") > JSON_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(JSON_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return
+    raise TooDeepError

@@ -1,0 +1,38 @@
+"""Cutting a server's snapshot into commits that each fit a record."""
+
+import secrets
+
+from shardline.schemas import json_text
+from shardline.schemas.commits import Commit
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import COMMIT_BYTES, SNAPSHOT_PARTS
+
+SNAPSHOT_LISTS = ("roles", "channels", "threads", "members")
+_ENVELOPE_BYTES = 1000
+
+
+def snapshot_commits(
+    server_id: int, snapshot: Payload, part_bytes: int = COMMIT_BYTES - _ENVELOPE_BYTES
+) -> list[Commit]:
+    """The GUILD_CREATE commits for `snapshot`. Publish them with nothing in between."""
+    first = {name: value for name, value in snapshot.items() if name not in SNAPSHOT_LISTS}
+    parts = [first]
+    used = len(json_text.encode(first))
+    for name in SNAPSHOT_LISTS:
+        for item in snapshot.get(name) or ():
+            size = len(json_text.encode(item)) + 1
+            if used + size > part_bytes:
+                parts.append({})
+                used = 0
+            parts[-1].setdefault(name, []).append(item)
+            used += size
+    if len(parts) > SNAPSHOT_PARTS:
+        raise MalformedError(
+            f"the snapshot takes {len(parts)} parts; the limit is {SNAPSHOT_PARTS}"
+        )
+    if len(parts) > 1:
+        series = secrets.token_hex(8)
+        for number, part in enumerate(parts):
+            part["snapshot"] = {"id": series, "part": number, "parts": len(parts)}
+    return [Commit(server_id, "GUILD_CREATE", part) for part in parts]

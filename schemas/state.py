@@ -1,0 +1,206 @@
+"""What Shardline remembers of a server, and the entries of the `state` topic that hold it."""
+
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from msgspec import Struct, field
+
+from shardline.schemas.codes import THREAD_TYPES
+from shardline.schemas.framing import Codec
+
+
+class Standing(StrEnum):
+    UNKNOWN = "unknown"
+    """No snapshot has come."""
+    READY = "ready"
+    STALE = "stale"
+    """A commit that may have closed a door was refused. Events wait for a snapshot."""
+
+
+class Server(Struct, frozen=True):
+    standing: Standing = Standing.UNKNOWN
+    wants_snapshot: bool = False
+    owner_id: int = 0
+    member_count: int = 0
+    payload: str = "{}"
+
+
+class Role(Struct, frozen=True):
+    id: int
+    permissions: int
+    position: int = 0
+    managed: bool = False
+    payload: str = "{}"
+
+
+class Overwrite(Struct, frozen=True):
+    id: int
+    for_member: bool
+    allow: int
+    deny: int
+
+
+class Channel(Struct, frozen=True):
+    """A channel, category or thread."""
+
+    id: int
+    type: int = 0
+    parent_id: int | None = None
+    overwrites: tuple[Overwrite, ...] = ()
+    archived: bool = False
+    locked: bool = False
+    joined: tuple[int, ...] = ()
+    """The bots that are members of this thread."""
+    payload: str = "{}"
+
+    @property
+    def is_thread(self) -> bool:
+        return self.type in THREAD_TYPES
+
+
+class Member(Struct, frozen=True):
+    id: int
+    roles: tuple[int, ...] = ()
+    timed_out_until: int | None = None
+    joined_at: int | None = None
+    payload: str = "{}"
+
+
+class Installation(Struct, frozen=True):
+    """One application's grant in one server. Its id is also the bot's user id."""
+
+    application_id: int
+    active: bool = False
+    generation: int = 0
+    since: int = 0
+    """The generation at which it was last installed."""
+    floor: int = 0
+    """Events written under a lower generation are withheld."""
+    permissions: int = 0
+    approved_intents: int = 0
+    declared_intents: int = 0
+    spreads: tuple[int, ...] = (1,)
+    joined_at: int = 0
+    """When the bot's member was made. An older membership belongs to an earlier installation."""
+    installed_at: int = 0
+    ended_by: str = ""
+    """Why it is not active: revoke, kick, ban or deletion."""
+
+
+class Part(Struct, frozen=True):
+    """A piece of something larger than a record: a staged snapshot, or a journal."""
+
+    series: str
+    count: int
+    data: bytes
+
+
+class Progress(Struct, frozen=True):
+    """A partition's `emitted` offset, with the changes that the last batch made."""
+
+    first_offset: int
+    journal: bytes
+    journal_parts: int
+
+
+class Origin(Struct, frozen=True):
+    """The last commit that was forwarded here from one other partition."""
+
+    offset: int
+
+
+class Kind(StrEnum):
+    SERVER = "server"
+    ROLE = "role"
+    CHANNEL = "channel"
+    MEMBER = "member"
+    INSTALLATION = "installation"
+    PART = "part"
+    ORIGIN = "origin"
+    PROGRESS = "progress"
+
+
+Body: TypeAlias = Server | Role | Channel | Member | Installation | Part | Origin | Progress
+
+
+class StateEntry(Struct, frozen=True):
+    """One value of `state`. The field that `kind` names is set, or none for a deletion."""
+
+    server_id: int
+    kind: Kind
+    id: int
+    offset: int
+    """Of the commit that last changed it. Readers keep the highest."""
+    server: Server | None = None
+    role: Role | None = None
+    channel: Channel | None = None
+    member: Member | None = None
+    installation: Installation | None = None
+    part: Part | None = None
+    origin: Origin | None = None
+    progress: Progress | None = None
+
+    @classmethod
+    def of(cls, server_id: int, kind: Kind, id_: int, offset: int, body: Any) -> "StateEntry":
+        return cls(server_id, kind, id_, offset, **{kind.value: body})
+
+    @property
+    def body(self) -> Body | None:
+        body: Body | None = getattr(self, self.kind.value)
+        return body
+
+    @property
+    def key(self) -> bytes:
+        return state_key(self.server_id, self.kind, self.id)
+
+
+STATE = Codec("state", StateEntry)
+
+
+def state_key(server_id: int, kind: Kind, id_: int) -> bytes:
+    return f"{server_id}/{kind.value}/{id_}".encode()
+
+
+class ServerState(Struct):
+    """A server's entries, gathered. Only bots are among its members."""
+
+    id: int
+    server: Server = Server()
+    roles: dict[int, Role] = field(default_factory=dict)
+    channels: dict[int, Channel] = field(default_factory=dict)
+    members: dict[int, Member] = field(default_factory=dict)
+    installations: dict[int, Installation] = field(default_factory=dict)
+    parts: dict[int, Part] = field(default_factory=dict)
+
+    def put(self, kind: Kind, id_: int, body: Any) -> None:
+        """Set one entry, or delete it if `body` is None."""
+        if kind is Kind.SERVER:
+            self.server = body or Server()
+        elif body is None:
+            self._table(kind).pop(id_, None)
+        else:
+            self._table(kind)[id_] = body
+
+    def get(self, kind: Kind, id_: int) -> Any:
+        return self.server if kind is Kind.SERVER else self._table(kind).get(id_)
+
+    def _table(self, kind: Kind) -> dict[int, Any]:
+        table: dict[int, Any] = getattr(self, f"{kind.value}s")
+        return table
+
+    def copy(self) -> "ServerState":
+        return ServerState(
+            self.id,
+            self.server,
+            dict(self.roles),
+            dict(self.channels),
+            dict(self.members),
+            dict(self.installations),
+            dict(self.parts),
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        tables = (self.roles, self.channels, self.members, self.installations, self.parts)
+        return 1 + sum(map(len, tables))

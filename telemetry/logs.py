@@ -1,0 +1,46 @@
+"""One log format for Shardline and the libraries under it."""
+
+import logging
+import sys
+from typing import Literal
+
+import structlog
+
+Level = Literal["debug", "info", "warning", "error"]
+Format = Literal["text", "json"]
+
+
+def configure_logs(level: Level = "info", form: Format = "text") -> None:
+    """Log to standard error. Values are quoted or escaped, so a user's text cannot forge a line."""
+    shared: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+    ]
+    # The default traceback renderer prints local variables, and tokens are among them.
+    text = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(),
+        repr_native_str=True,
+        exception_formatter=structlog.dev.plain_traceback,
+    )
+    render: list[structlog.typing.Processor] = (
+        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+        if form == "json"
+        else [text]
+    )
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=shared,
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+        )
+    )
+    # Libraries are quieter by one step: Faust alone logs a hundred lines at start.
+    logging.basicConfig(
+        handlers=[handler], level="INFO" if level == "debug" else "ERROR", force=True
+    )
+    logging.getLogger("shardline").setLevel(level.upper())

@@ -1,0 +1,137 @@
+"""An idempotent Kafka producer for asyncio."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import confluent_kafka
+import structlog
+from confluent_kafka import KafkaError, KafkaException
+
+from shardline.schemas.commits import Commit, encode_commit
+from shardline.schemas.faults import ShardlineError
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.lanes import partition_of
+from shardline.topics.settings import KafkaSettings
+
+log = structlog.get_logger()
+
+BY_KEY = -1
+
+
+class SendError(ShardlineError):
+    """Kafka did not acknowledge a record. It may have been written all the same."""
+
+
+class Record(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    partition: int = BY_KEY
+    headers: tuple[tuple[str, bytes], ...] = ()
+
+
+def commit_record(catalogue: Catalogue, commit: Commit) -> Record:
+    """Raises `MalformedError` for a commit that is too large or has no key."""
+    key, topic = commit.key, catalogue.commits
+    return Record(topic.name, key, encode_commit(commit), partition_of(key, topic.partitions))
+
+
+class _Receipt:
+    """Counts acknowledgements on the polling thread, and wakes the loop once."""
+
+    def __init__(self, count: int) -> None:
+        self._left = count
+        self._loop = asyncio.get_running_loop()
+        self.outcome: asyncio.Future[KafkaError | None] = self._loop.create_future()
+
+    def __call__(self, error: KafkaError | None, _message: object) -> None:
+        self._left -= 1
+        if error is not None or not self._left:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._settle, error)
+
+    def _settle(self, error: KafkaError | None) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(error)
+
+
+class Producer:
+    """Use it as an async context manager.
+
+    A `gapless` producer never gives up on a record while a later one could still be written: it
+    waits out an outage, and after any other failure it refuses everything.
+    """
+
+    def __init__(self, settings: KafkaSettings, *, gapless: bool = False) -> None:
+        self._client = confluent_kafka.Producer(
+            settings.client_config()
+            | {
+                "enable.idempotence": True,
+                "enable.gapless.guarantee": gapless,
+                "message.timeout.ms": 0 if gapless else int(settings.kafka_timeout * 1000),
+                "partitioner": "murmur2_random",
+                "linger.ms": 1,
+                "queue.buffering.max.kbytes": 128 * 1024,
+                "socket.nagle.disable": True,
+                "error_cb": log_client_error,
+            }
+        )
+        self._closing = threading.Event()
+        self._poller = threading.Thread(target=self._poll, name="kafka-producer", daemon=True)
+
+    async def __aenter__(self) -> Self:
+        self._poller.start()
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        self._closing.set()
+        with contextlib.suppress(KafkaException):
+            await asyncio.to_thread(self._client.flush, 2)
+        await asyncio.to_thread(self._poller.join)
+        self._client.purge()
+
+    async def send(self, records: Sequence[Record]) -> None:
+        """Write `records` in order and wait until Kafka has them all. Raises `SendError`."""
+        if not records:
+            return
+        receipt = _Receipt(len(records))
+        for record in records:
+            while not self._offer(record, receipt):  # noqa: ASYNC110 - a full queue has no signal
+                await asyncio.sleep(0.01)
+        error = await receipt.outcome
+        if error is not None:
+            raise SendError(f"Kafka did not take a record: {error.str()}")
+
+    def send_if_possible(self, record: Record) -> None:
+        """For records whose loss harms nobody. Never waits and never raises."""
+        with contextlib.suppress(SendError):
+            self._offer(record, None)
+
+    def _offer(self, record: Record, receipt: _Receipt | None) -> bool:
+        extras: dict[str, Any] = {"headers": list(record.headers)} if record.headers else {}
+        if receipt is not None:
+            extras["on_delivery"] = receipt
+        try:
+            self._client.produce(record.topic, record.value, record.key, record.partition, **extras)
+        except BufferError:
+            return False
+        except KafkaException as error:
+            raise SendError(f"cannot write to {record.topic}: {error.args[0].str()}") from None
+        return True
+
+    def _poll(self) -> None:
+        while not self._closing.is_set():
+            try:
+                self._client.poll(0.1)
+            except (KafkaException, SystemError) as error:
+                # A fatal error. Polling goes on, to fail the records that were in flight.
+                log.error("the Kafka producer failed", error=str(error))
+
+
+def log_client_error(error: KafkaError) -> None:
+    # "All brokers down" comes with every reconnect attempt, and says nothing new.
+    if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        log.warning("Kafka client error", error=error.str())

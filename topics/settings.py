@@ -1,0 +1,58 @@
+"""Where Kafka is, and how Shardline's topics are laid out on it."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from shardline.schemas.limits import RECORD_BYTES
+
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
+
+
+class KafkaSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    kafka: str
+    """Kafka's bootstrap addresses: `host:port`, separated by commas."""
+    topic_prefix: str = Field("", pattern=r"^[A-Za-z0-9._-]{0,100}$")
+    """Put before every topic, group and Redis key, so that platforms can share the stores."""
+    partitions: int = Field(4, ge=1, le=4096)
+    """Partitions of `commits`, `state` and `invocations`. Fixed once the topics exist."""
+    delivery_topics: int = Field(2, ge=1, le=1024)
+    """The number of `deliveries.N` topics."""
+    lanes_per_topic: int = Field(2, ge=1, le=1024)
+    """Partitions of each `deliveries.N` topic."""
+    replication: int = Field(-1, ge=-1, le=32)
+    """Replicas of the topics that Shardline creates; -1 takes the broker's default."""
+    create_topics: bool = True
+    """Create missing topics at start. They are verified either way."""
+    kafka_timeout: float = Field(10, gt=0)
+    """Seconds to wait for Kafka before giving up on a request."""
+
+    @field_validator("kafka")
+    @classmethod
+    def _addresses(cls, value: str) -> str:
+        addresses = [address.strip() for address in value.split(",")]
+        for address in addresses:
+            match = _ADDRESS.fullmatch(address)
+            if match is None or not 0 < int(match[2]) < 65536:
+                raise ValueError("expected host:port, or several separated by commas")
+        return ",".join(addresses)
+
+    @property
+    def lanes(self) -> int:
+        return self.delivery_topics * self.lanes_per_topic
+
+    def client_config(self) -> dict[str, Any]:
+        """What every librdkafka client starts from."""
+        return {
+            "bootstrap.servers": self.kafka,
+            "client.id": "shardline",
+            # librdkafka writes straight to standard error; errors reach our log by callback.
+            "log_level": 0,
+            "socket.keepalive.enable": True,
+            "reconnect.backoff.max.ms": 1000,
+            "message.max.bytes": RECORD_BYTES + 64 * 1024,
+            "allow.auto.create.topics": False,
+        }

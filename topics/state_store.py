@@ -1,0 +1,71 @@
+"""Entries of `state` in RocksDB, for the stream workers' table and for replicas alike."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from rocksdict import Rdict
+
+from shardline.schemas.state import STATE, ServerState, StateEntry
+
+
+def stored_entry(db: Rdict, key: bytes) -> StateEntry | None:
+    raw = db.get(key)
+    return None if raw is None else STATE.decode(raw)
+
+
+def scan(db: Rdict, prefix: bytes) -> Iterator[tuple[bytes, StateEntry]]:
+    for key, raw in db.items(from_key=prefix):
+        assert isinstance(key, bytes)
+        if not key.startswith(prefix):
+            return
+        yield key, STATE.decode(raw)
+
+
+def load_server(db: Rdict, server_id: int) -> ServerState:
+    state = ServerState(server_id)
+    for _, entry in scan(db, b"%d/" % server_id):
+        state.put(entry.kind, entry.id, entry.body)
+    return state
+
+
+def keep_highest(db: Rdict, key: bytes, raw: bytes | None) -> bool:
+    """Store a record of `state`, unless a newer entry is there. Says whether it was stored."""
+    if raw is None:
+        db.delete(key)
+        return True
+    held = db.get(key)
+    if held == raw:
+        return True
+    if held is not None and STATE.decode(held).offset > STATE.decode(raw).offset:
+        return False
+    db.put(key, raw)
+    return True
+
+
+class ServerCache:
+    """Decoded servers, the least recently used leaving first when their entries pass a bound."""
+
+    def __init__(self, most_entries: int) -> None:
+        self._most = most_entries
+        self._held = 0
+        self._servers: OrderedDict[int, tuple[ServerState, int]] = OrderedDict()
+
+    def get(self, server_id: int) -> ServerState | None:
+        found = self._servers.get(server_id)
+        if found is None:
+            return None
+        self._servers.move_to_end(server_id)
+        return found[0]
+
+    def put(self, state: ServerState) -> None:
+        self.forget(state.id)
+        size = state.size
+        self._servers[state.id] = (state, size)
+        self._held += size
+        while self._held > self._most and len(self._servers) > 1:
+            self._held -= self._servers.popitem(last=False)[1][1]
+
+    def forget(self, server_id: int) -> None:
+        found = self._servers.pop(server_id, None)
+        if found is not None:
+            self._held -= found[1]

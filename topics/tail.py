@@ -1,0 +1,233 @@
+"""Reading partitions by offset, outside any consumer group."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from shardline.schemas.faults import ShardlineError
+from shardline.topics.producer import log_client_error
+from shardline.topics.settings import KafkaSettings
+
+Place: TypeAlias = tuple[str, int]
+"""A topic and a partition."""
+
+BEGINNING = int(confluent_kafka.OFFSET_BEGINNING)
+
+_BATCH_RECORDS = 500
+_QUEUE_KILOBYTES = 16 * 1024
+
+
+class ReadError(ShardlineError):
+    """Kafka did not answer in time."""
+
+
+class ExpiredError(ShardlineError):
+    """The partition no longer holds, or never held, the offset that was asked for."""
+
+
+class Fetched(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+def _consumer(settings: KafkaSettings, **extra: Any) -> confluent_kafka.Consumer:
+    return confluent_kafka.Consumer(
+        settings.client_config()
+        | {
+            # librdkafka wants a group, though a consumer that only assigns never joins it.
+            "group.id": f"{settings.topic_prefix}shardline-tail",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "auto.offset.reset": "error",
+            # A partition that is added waits for the fetch in flight, so keep that short.
+            "fetch.wait.max.ms": 100,
+            "fetch.error.backoff.ms": 100,
+            "fetch.queue.backoff.ms": 5,
+            "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
+            "error_cb": log_client_error,
+        }
+        | extra
+    )
+
+
+def _fetched(message: Message) -> Fetched:
+    return Fetched(message.offset() or 0, message.key(), message.value())
+
+
+def _is_expiry(error: KafkaError) -> bool:
+    return error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
+
+
+class Tail:
+    """Follows partitions on a thread and hands each batch to `take`, on the event loop.
+
+    The next batch is fetched when `take` has returned, so a busy loop holds the tail back. If
+    `take` raises or a followed offset has expired, the tail stops and `failure` holds the cause.
+    Use it as an async context manager.
+    """
+
+    def __init__(self, settings: KafkaSettings, take: Callable[[Place, list[Fetched]], None]):
+        self._client = _consumer(settings)
+        self._take = take
+        self._loop = asyncio.get_running_loop()
+        self._orders: queue.SimpleQueue[tuple[Place, int | None, object]] = queue.SimpleQueue()
+        # A partition can be dropped and followed again while a batch of it is on its way.
+        self._tickets: dict[Place, object] = {}
+        self._closing = threading.Event()
+        self._taken = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="kafka-tail", daemon=True)
+        self.failure: asyncio.Future[Exception] = self._loop.create_future()
+
+    async def __aenter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        self._closing.set()
+        self._taken.set()
+        await asyncio.to_thread(self._thread.join)
+
+    def follow(self, place: Place, offset: int) -> None:
+        self._tickets[place] = ticket = object()
+        self._orders.put((place, offset, ticket))
+
+    def drop(self, place: Place) -> None:
+        self._tickets.pop(place, None)
+        self._orders.put((place, None, None))
+
+    def _run(self) -> None:
+        tickets: dict[Place, object] = {}
+        try:
+            while not self._closing.is_set():
+                self._obey(tickets)
+                first = self._client.poll(0.05)
+                if first is not None:
+                    self._hand_over([first, *self._client.consume(_BATCH_RECORDS, 0)], tickets)
+        except Exception as error:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._fail, error)
+        finally:
+            self._client.close()
+
+    def _obey(self, tickets: dict[Place, object]) -> None:
+        while not self._orders.empty():
+            place, offset, ticket = self._orders.get()
+            if tickets.pop(place, None) is not None:
+                self._client.incremental_unassign([TopicPartition(*place)])
+            if offset is not None:
+                self._client.incremental_assign([TopicPartition(*place, offset)])
+                tickets[place] = ticket
+
+    def _hand_over(self, messages: list[Message], tickets: dict[Place, object]) -> None:
+        batches: dict[Place, list[Fetched]] = {}
+        for message in messages:
+            place = (message.topic() or "", message.partition() or 0)
+            error = message.error()
+            if error is None:
+                batches.setdefault(place, []).append(_fetched(message))
+            elif _is_expiry(error) or error.fatal():
+                raise ExpiredError(f"cannot follow {place[0]}[{place[1]}]: {error.str()}")
+            else:
+                log_client_error(error)
+        self._taken.clear()
+        self._loop.call_soon_threadsafe(self._deliver, batches, dict(tickets))
+        if not self._closing.is_set():
+            self._taken.wait()
+
+    def _deliver(self, batches: dict[Place, list[Fetched]], tickets: dict[Place, object]) -> None:
+        try:
+            for place, batch in batches.items():
+                current = self._tickets.get(place)
+                if current is not None and current is tickets.get(place):
+                    self._take(place, batch)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._taken.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._closing.set()
+        self._tickets.clear()
+        if not self.failure.done():
+            self.failure.set_result(error)
+
+
+class Archive:
+    """Answers where partitions end, and reads stretches of their past, one at a time.
+
+    Use it as an async context manager.
+    """
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._timeout = settings.kafka_timeout
+        self._admin = AdminClient(settings.client_config())
+        self._client = _consumer(
+            settings, **{"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+        )
+        self._reader = ThreadPoolExecutor(1, "kafka-archive")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        await asyncio.wrap_future(self._reader.submit(self._client.close))
+        self._reader.shutdown()
+
+    async def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+        """The offset that each partition's next record will get. Raises `ReadError`."""
+        asked = {TopicPartition(*place): OffsetSpec.latest() for place in places}
+        if not asked:
+            return {}
+        answers = self._admin.list_offsets(asked, request_timeout=self._timeout)
+        # Waiting on all of them keeps a failure from being logged as never retrieved.
+        results = await asyncio.gather(
+            *(asyncio.shield(asyncio.wrap_future(answer)) for answer in answers.values()),
+            return_exceptions=True,
+        )
+        ends = {}
+        for place, result in zip(answers, results, strict=True):
+            if isinstance(result, BaseException):
+                raise ReadError(f"Kafka did not say where {place.topic} ends: {result}")
+            ends[place.topic, place.partition] = result.offset
+        return ends
+
+    async def read(self, place: Place, start: int, end: int, most_bytes: int) -> list[Fetched]:
+        """Records from `start` up to `end`, stopping once they exceed `most_bytes`.
+
+        Raises `ReadError` or `ExpiredError`.
+        """
+        work = self._reader.submit(self._read, place, start, end, most_bytes)
+        return await asyncio.wrap_future(work)
+
+    def _read(self, place: Place, start: int, end: int, most_bytes: int) -> list[Fetched]:
+        records: list[Fetched] = []
+        deadline = time.monotonic() + self._timeout
+        try:
+            self._client.assign([TopicPartition(*place, start)])
+            while most_bytes > 0 and (not records or records[-1].offset + 1 < end):
+                message = self._client.poll(max(0.0, deadline - time.monotonic()))
+                if message is None:
+                    raise ReadError(f"Kafka did not serve {place[0]}[{place[1]}] in time")
+                error = message.error()
+                if error is None and (message.offset() or 0) < end:
+                    records.append(_fetched(message))
+                    most_bytes -= len(message) + 64
+                elif error is None or error.code() == KafkaError._PARTITION_EOF:
+                    break
+                elif _is_expiry(error):
+                    raise ExpiredError(f"{place[0]}[{place[1]}] does not hold offset {start}")
+        except KafkaException as error:
+            raise ReadError(f"cannot read {place[0]}: {error.args[0].str()}") from None
+        finally:
+            self._client.unassign()
+        return records
