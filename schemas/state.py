@@ -203,4 +203,4 @@ class ServerState(Struct):
     def size(self) -> int:
         """The number of entries."""
         tables = (self.roles, self.channels, self.members, self.installations, self.parts)
-        return 1 + sum(map(len, tables))
+        return 1 + sum(len(table) for table in tables)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 from rocksdict import Options, Rdict
 
@@ -43,7 +44,7 @@ class StateReplica:
             self.tail.follow(place, position or BEGINNING)
 
     def server(self, server_id: int) -> ServerState:
-        """Empty, and of unknown standing, for a server that was never heard of. Do not change it."""
+        """Empty, and of unknown standing, for a server never heard of. Do not change it."""
         state = self._cache.get(server_id)
         if state is None:
             state = load_server(self._db, server_id)
@@ -76,7 +77,7 @@ class StateReplica:
             if self.tail.failure.done():
                 raise ShardlineError(f"cannot read state: {self.tail.failure.result()}")
             self._advanced.clear()
-            advanced = asyncio.ensure_future(self._advanced.wait())
+            advanced: asyncio.Future[Any] = asyncio.ensure_future(self._advanced.wait())
             try:
                 await asyncio.wait(
                     [advanced, self.tail.failure], return_when=asyncio.FIRST_COMPLETED

@@ -22,6 +22,7 @@ Place: TypeAlias = tuple[str, int]
 
 BEGINNING = int(confluent_kafka.OFFSET_BEGINNING)
 
+_LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _BATCH_RECORDS = 500
 _QUEUE_KILOBYTES = 16 * 1024
 
@@ -185,7 +186,7 @@ class Archive:
 
     async def ends(self, places: Iterable[Place]) -> dict[Place, int]:
         """The offset that each partition's next record will get. Raises `ReadError`."""
-        asked = {TopicPartition(*place): OffsetSpec.latest() for place in places}
+        asked = {TopicPartition(*place): _LATEST for place in places}
         if not asked:
             return {}
         answers = self._admin.list_offsets(asked, request_timeout=self._timeout)
