@@ -72,8 +72,12 @@ class Child:
     def wait(self) -> int:
         """Blocks until the program has ended; returns its exit status as a shell gives it."""
         status = self._supervisor.wait()
-        self._lifeline.close()
-        return status
+        if not self._lifeline.closed:
+            self._lifeline.close()
+            # The supervisor was killed, and only Linux takes the program with it.
+            if status < 0 and self.pid is not None and sys.platform != "linux":
+                supervisor.signal_group(self.pid, signal.SIGKILL)
+        return status if status >= 0 else 128 - status
 
     def stop(self) -> None:
         """Sends the stop signal, then SIGKILL after the grace period. Blocks until it has ended."""

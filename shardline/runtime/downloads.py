@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import NamedTuple
 
 from shardline.runtime.cache import Fetch
@@ -42,21 +43,23 @@ def download_jars(jars: Sequence[Jar], fetch: Fetch) -> None:
 
 def install_conda_package(spec: str, fetch: Fetch) -> None:
     """Installs the package and what it needs. rattler checks each against the channel's hash."""
+    interrupted = Event()
+
+    async def install_while_wanted() -> None:
+        installing = asyncio.create_task(_install(spec, fetch))
+        while not installing.done():
+            if interrupted.is_set():
+                return
+            fetch.check_wanted()
+            await asyncio.wait([installing], timeout=0.1)
+        installing.result()
+
     # A thread of its own, because the caller's may already run an event loop.
     with ThreadPoolExecutor(1) as pool:
         try:
-            pool.submit(lambda: asyncio.run(_install_while_wanted(spec, fetch))).result()
-        except KeyboardInterrupt:
-            fetch.abandoned.set()
-            raise
-
-
-async def _install_while_wanted(spec: str, fetch: Fetch) -> None:
-    installing = asyncio.create_task(_install(spec, fetch))
-    while not installing.done():
-        fetch.check_wanted()
-        await asyncio.wait([installing], timeout=0.1)
-    installing.result()
+            pool.submit(asyncio.run, install_while_wanted()).result()
+        finally:
+            interrupted.set()
 
 
 async def _install(spec: str, fetch: Fetch) -> None:
@@ -87,5 +90,6 @@ async def _install(spec: str, fetch: Fetch) -> None:
         alternative_target_prefix=fetch.destination,
         cache_dir=fetch.scratch / "packages",
         execute_link_scripts=False,
-        reporter=Reporter(),
+        # The methods left out do nothing, which mypy takes for abstract.
+        reporter=Reporter(),  # type: ignore[abstract]
     )

@@ -32,6 +32,7 @@ def postgres_programs() -> Path | None:
 def postgres_directory():
     """A temporary directory that the server can reach, which pytest's own are not under root."""
     with tempfile.TemporaryDirectory(prefix="shardline-postgres-") as directory:
+        Path(directory).chmod(0o711)
         yield Path(directory)
 
 
