@@ -1,0 +1,276 @@
+"""The client of the chat service's action API, which `action-api.json` describes."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+from msgspec import Struct
+
+from shardline.connectors.settings import ChatSettings
+from shardline.schemas import json_text
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.faults import MalformedError, ShardlineError
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import MEMBERS_PER_CHUNK
+from shardline.schemas.objects import MEMBER, MESSAGE, PRESENCE
+from shardline.schemas.shape import Shape, default, many, required, timestamp
+
+BOT_HEADER = "Shardline-Bot-Id"
+KEY_HEADER = "Idempotency-Key"
+KEY_FORM = re.compile(r"[!-~]{1,128}")
+
+ANSWER_BYTES = 8 * 1024 * 1024
+CONNECTIONS = 100
+# Below the 5 s after which many servers close an idle connection, so that none closes mid-request.
+_IDLE_SECONDS = 4
+_MESSAGE_CHARACTERS = 300
+
+# An installation is tied to its membership by `joined_at`, so here no default may stand in.
+_NEW_MEMBER = Shape(MEMBER, joined_at=required(timestamp))
+_PAGE = Shape(
+    members=required(many(MEMBER, MEMBERS_PER_CHUNK)),
+    presences=default(many(PRESENCE, MEMBERS_PER_CHUNK), ()),
+)
+# These 4xx answers are about Shardline's secret or pace, not about the action.
+_PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class ChatUnavailableError(ShardlineError):
+    """No usable answer came. The action may have been done: retry it with the same key."""
+
+
+class ChatRefusedError(ShardlineError):
+    """The chat service will not do this action, or does not implement it (status 501)."""
+
+    def __init__(self, status: int, code: int, message: str) -> None:
+        super().__init__(f"the chat service refused with status {status}: {message}")
+        self.status = status
+        self.code = code
+        """Discord's error code, or 0."""
+        self.message = message
+
+
+class MemberPage(Struct, frozen=True):
+    members: list[Payload]
+    """In the order of their ids."""
+    presences: list[Payload]
+
+
+class ActionClient:
+    """An async context manager. Each call ends within `chat_timeout`, and is not retried.
+
+    Every method raises `ChatUnavailableError` or `ChatRefusedError`. Answers come back checked,
+    and completed to Discord's shape.
+    """
+
+    _session: aiohttp.ClientSession
+
+    def __init__(self, settings: ChatSettings) -> None:
+        url, secret = settings.chat_url, settings.chat_secret.get_secret_value()
+        if url.username or url.password or url.query or url.fragment:
+            raise ShardlineError("chat_url cannot hold a user, a password, a query or a fragment")
+        if not secret.isprintable():
+            raise ShardlineError("chat_secret cannot hold a line break or a control character")
+        self._base = str(url).rstrip("/")
+        self._authorization = f"Bearer {secret}"
+        self._timeout = settings.chat_timeout
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
+        )
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        await self._session.close()
+
+    async def send_message(
+        self,
+        bot_id: int,
+        server_id: int | None,
+        channel_id: int,
+        message: Payload,
+        idempotency_key: str,
+    ) -> Payload:
+        """With no `server_id`, the chat takes it only in one of the bot's direct channels."""
+        place = "/direct-channels" if server_id is None else f"/servers/{server_id}/channels"
+        path = f"{place}/{channel_id}/messages"
+        raw = await self._call("POST", path, message, bot_id, idempotency_key)
+        sent = _checked(MESSAGE, raw)
+        if sent["channel_id"] != str(channel_id) or sent["author"]["id"] != str(bot_id):
+            raise _malformed("the message has another channel or author")
+        if server_id is None:
+            sent.pop("guild_id", None)
+            sent.pop("member", None)
+        else:
+            sent["guild_id"] = str(server_id)
+        return sent
+
+    async def get_member(self, server_id: int, user_id: int) -> Payload | None:
+        """None if the user is not a member. An unknown server is a refusal."""
+        try:
+            raw = await self._call("GET", f"/servers/{server_id}/members/{user_id}")
+        except ChatRefusedError as refusal:
+            # Without the code, a 404 may come from a proxy or a wrong `chat_url`.
+            if (refusal.status, refusal.code) == (HTTPStatus.NOT_FOUND, ErrorCode.UNKNOWN_MEMBER):
+                return None
+            raise
+        return _member(MEMBER, raw, user_id)
+
+    async def list_members(
+        self,
+        server_id: int,
+        *,
+        after: int = 0,
+        limit: int = MEMBERS_PER_CHUNK,
+        query: str | None = None,
+        user_ids: Sequence[int] | None = None,
+        presences: bool = False,
+    ) -> MemberPage:
+        """The first `limit` members above the id `after`. A shorter page is the last.
+
+        `query` is a prefix of the username or nick, in any case.
+        """
+        search: Payload = {"after": str(after), "limit": limit, "presences": presences}
+        if query is not None:
+            search["query"] = query
+        if user_ids is not None:
+            search["user_ids"] = [str(user_id) for user_id in user_ids]
+        raw = await self._call("POST", f"/servers/{server_id}/members/search", search)
+        page = _checked(_PAGE, raw)
+        ids = [int(member["user"]["id"]) for member in page["members"]]
+        # A caller that pages on from the last id would never end if `after` were ignored.
+        if len(ids) > limit or ids != sorted(set(ids)) or (ids and ids[0] <= after):
+            raise _malformed("members: expected at most `limit`, with ids rising from `after`")
+        if user_ids is not None and not set(ids) <= set(user_ids):
+            raise _malformed("members: expected only those in `user_ids`")
+        shown = set(ids) if presences else set()
+        return MemberPage(
+            page["members"],
+            [each for each in page["presences"] if int(each["user"]["id"]) in shown],
+        )
+
+    async def add_bot(
+        self, server_id: int, user: Payload, permissions: int, idempotency_key: str
+    ) -> Payload:
+        """Make the bot's member and managed role, or set that role's bits. Gives the member."""
+        bot_id = int(user["id"])
+        body = {"user": user | {"id": str(bot_id), "bot": True}, "permissions": f"{permissions:d}"}
+        path = f"/servers/{server_id}/bots/{bot_id}"
+        raw = await self._call("PUT", path, body, key=idempotency_key)
+        return _member(_NEW_MEMBER, raw, bot_id)
+
+    async def remove_bot(self, server_id: int, bot_id: int, idempotency_key: str) -> None:
+        """Remove the bot's member and managed role. It is no fault if they are gone."""
+        try:
+            await self._call("DELETE", f"/servers/{server_id}/bots/{bot_id}", key=idempotency_key)
+        except ChatRefusedError as refusal:
+            if refusal.code not in (ErrorCode.UNKNOWN_GUILD, ErrorCode.UNKNOWN_MEMBER):
+                raise
+
+    async def request_snapshot(self, server_id: int, idempotency_key: str) -> None:
+        """The snapshot comes later, through `commits`."""
+        await self._call("POST", f"/servers/{server_id}/snapshots", key=idempotency_key)
+
+    async def set_presence(self, bot_id: int, presence: Payload) -> None:
+        """`presence` has `status` and `activities`."""
+        await self._call("PUT", "/presence", presence, bot_id)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: Payload | None = None,
+        bot_id: int | None = None,
+        key: str | None = None,
+    ) -> bytes:
+        headers = {"Authorization": self._authorization, "Accept": "application/json"}
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        if bot_id is not None:
+            headers[BOT_HEADER] = str(bot_id)
+        if key is not None:
+            headers[KEY_HEADER] = _fit_for_header(key)
+        data = None if body is None else json_text.encode(body)
+        try:
+            async with self._session.request(
+                method, self._base + path, data=data, headers=headers, allow_redirects=False
+            ) as response:
+                status, raw = response.status, await _read(response)
+        except TimeoutError:
+            raise ChatUnavailableError(
+                f"the chat service did not answer within {self._timeout:g} s"
+            ) from None
+        except aiohttp.ClientError as error:
+            # The cause is dropped because it holds the request's headers, and so the secret.
+            reason = _one_line(str(error)) or type(error).__name__
+            raise ChatUnavailableError(f"cannot reach the chat service: {reason}") from None
+        if not 200 <= status < 300:
+            raise _failure(status, raw)
+        return raw
+
+
+def _fit_for_header(key: str) -> str:
+    """A key may be built from a bot's nonce, which is any text."""
+    if KEY_FORM.fullmatch(key):
+        return key
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    raw = bytearray()
+    async for chunk in response.content.iter_chunked(64 * 1024):
+        raw += chunk
+        if len(raw) > ANSWER_BYTES:
+            raise _malformed(f"it is larger than {ANSWER_BYTES:,} bytes")
+    return bytes(raw)
+
+
+def _failure(status: int, raw: bytes) -> ShardlineError:
+    if status == HTTPStatus.NOT_IMPLEMENTED or (400 <= status < 500 and status not in _PASSING):
+        fields = _error_fields(raw)
+        code, message = fields.get("code"), fields.get("message")
+        return ChatRefusedError(
+            status,
+            code if type(code) is int and 0 <= code < 2**31 else 0,
+            (_one_line(message) if isinstance(message, str) else "") or "no reason was given",
+        )
+    if status == HTTPStatus.UNAUTHORIZED:
+        return ChatUnavailableError("the chat service does not accept chat_secret (status 401)")
+    return ChatUnavailableError(f"the chat service answered with status {status}")
+
+
+def _error_fields(raw: bytes) -> dict[str, Any]:
+    try:
+        fields = json_text.decode(raw)
+    except MalformedError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _one_line(text: str) -> str:
+    printable = (c if c.isprintable() else " " for c in text[:_MESSAGE_CHARACTERS])
+    return " ".join("".join(printable).split())
+
+
+def _checked(shape: Shape, raw: bytes) -> Payload:
+    try:
+        return shape(json_text.decode(raw))
+    except MalformedError as error:
+        raise _malformed(str(error)) from None
+
+
+def _member(shape: Shape, raw: bytes, user_id: int) -> Payload:
+    member = _checked(shape, raw)
+    if member["user"]["id"] != str(user_id):
+        raise _malformed("the member is another user")
+    return member
+
+
+def _malformed(reason: str) -> ChatUnavailableError:
+    return ChatUnavailableError(f"the chat service's answer is malformed: {reason}")

@@ -1,0 +1,44 @@
+"""Publishing commits, as a chat service written in Python does."""
+
+from typing import Self
+
+from shardline.schemas.commits import Commit
+from shardline.schemas.json_text import Payload
+from shardline.schemas.snapshots import snapshot_commits
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.producer import Producer, commit_record
+from shardline.topics.settings import KafkaSettings
+
+
+class Publisher:
+    """Writes Avro commits to the partitions that their keys give. An async context manager.
+
+    A `gapless` publisher waits out an outage instead of failing after `kafka_timeout`, so no
+    commit is written after one that was lost. Once it has failed, open a new one.
+    """
+
+    def __init__(self, settings: KafkaSettings, *, gapless: bool = False) -> None:
+        self._catalogue = Catalogue(settings)
+        self._producer = Producer(settings, gapless=gapless)
+
+    async def __aenter__(self) -> Self:
+        await self._producer.__aenter__()
+        return self
+
+    async def __aexit__(self, *exc: object) -> None:
+        await self._producer.__aexit__(*exc)
+
+    async def publish(self, *commits: Commit) -> None:
+        """Write `commits` in order, and wait until Kafka has them all.
+
+        Raises `MalformedError` before writing any, if one is too large or has no key. Raises
+        `SendError` if Kafka does not acknowledge one, which may have been written all the same.
+        """
+        await self._producer.send([commit_record(self._catalogue, commit) for commit in commits])
+
+    async def publish_snapshot(self, server_id: int, snapshot: Payload) -> None:
+        """Write a server's snapshot in as many parts as it takes. Raises as `publish` does.
+
+        Publish nothing else for that server until it returns: the parts must be contiguous.
+        """
+        await self.publish(*snapshot_commits(server_id, snapshot))
