@@ -1,0 +1,38 @@
+"""What an installation is in the chat: a member, and a role that holds its permissions."""
+
+from shardline.sandbox import members, roles, users
+from shardline.sandbox.refusals import conflict
+from shardline.sandbox.store import Transaction
+from shardline.schemas.json_text import Payload
+
+
+def add(tx: Transaction, server_id: int, user: Payload, permissions: int) -> Payload:
+    """Gives the bot's member. One that is a member already keeps its `joined_at`."""
+    bot = user | {"bot": True}
+    _remember(tx, bot)
+    role = roles.of_bot(tx, server_id, int(bot["id"]))
+    granted = {"permissions": str(permissions)}
+    if role is None:
+        managed = {"name": bot["username"], "managed": True, "tags": {"bot_id": bot["id"]}}
+        role = roles.create(tx, server_id, managed | granted)
+    elif role | granted != role:
+        roles.update(tx, server_id, role | granted)
+    return members.join(tx, server_id, bot, [role["id"]])
+
+
+def remove(tx: Transaction, server_id: int, bot_id: int) -> None:
+    """Changes nothing unless `bot_id` names a bot that is a member."""
+    member = members.find(tx, server_id, bot_id)
+    if member is not None and member["user"].get("bot"):
+        members.remove(tx, server_id, bot_id)
+
+
+def _remember(tx: Transaction, bot: Payload) -> None:
+    bot_id = int(bot["id"])
+    known = users.find(tx, bot_id)
+    if known is not None and not known.get("bot"):
+        raise conflict(f"user {bot_id} is a person")
+    if known != bot:
+        users.save(tx, bot)
+        for server_id in members.servers_of(tx, bot_id):
+            tx.announce(server_id, "GUILD_MEMBER_UPDATE", members.get(tx, server_id, bot_id))

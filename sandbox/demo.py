@@ -1,0 +1,31 @@
+"""The server that `shardline dev` starts with."""
+
+import msgspec
+from msgspec import Struct
+
+from shardline.sandbox import channels, servers, users
+from shardline.sandbox.store import Transaction
+from shardline.schemas.flags import Permission
+
+
+class Demo(Struct, frozen=True):
+    server_id: int
+    user_id: int
+    """The server's owner."""
+    channel_id: int
+    private_channel_id: int
+    """@everyone may not view it."""
+
+
+def seed(tx: Transaction) -> Demo:
+    """Makes the demo at the first call, and gives the same one ever after."""
+    stored = tx.payload("SELECT payload FROM demo")
+    if stored is not None:
+        return msgspec.convert(stored, Demo)
+    owner_id = int(users.create_person(tx, "ada")["id"])
+    server = servers.create(tx, "Sandbox", owner_id)
+    closed = {"id": server["id"], "type": 0, "allow": "0", "deny": f"{Permission.VIEW_CHANNEL:d}"}
+    private = channels.create(tx, int(server["id"]), "private", [closed])
+    demo = Demo(int(server["id"]), owner_id, int(server["channel_id"]), int(private["id"]))
+    tx.execute("INSERT INTO demo (payload) VALUES (?)", msgspec.to_builtins(demo))
+    return demo

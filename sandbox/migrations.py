@@ -1,0 +1,71 @@
+"""The sandbox's tables. A file's `user_version` is the number of migrations that it has had."""
+
+import sqlite3
+
+from shardline.schemas.faults import ShardlineError
+
+# Append only: files in users' folders have had the earlier ones.
+# A `payload` column holds Discord's object as JSON. Other columns are there to be searched.
+MIGRATIONS: list[str] = [
+    """
+    CREATE TABLE users (
+        id INTEGER PRIMARY KEY,
+        payload TEXT NOT NULL,
+        last_joined_at INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE TABLE presences (user_id INTEGER PRIMARY KEY, payload TEXT NOT NULL);
+    CREATE TABLE servers (id INTEGER PRIMARY KEY, payload TEXT NOT NULL);
+    CREATE TABLE roles (
+        server_id INTEGER NOT NULL REFERENCES servers ON DELETE CASCADE,
+        id INTEGER NOT NULL,
+        bot_id INTEGER REFERENCES users,
+        payload TEXT NOT NULL,
+        PRIMARY KEY (server_id, id),
+        UNIQUE (server_id, bot_id)
+    );
+    CREATE TABLE members (
+        server_id INTEGER NOT NULL REFERENCES servers ON DELETE CASCADE,
+        user_id INTEGER NOT NULL REFERENCES users,
+        payload TEXT NOT NULL,
+        PRIMARY KEY (server_id, user_id)
+    );
+    CREATE INDEX members_by_user ON members (user_id);
+    CREATE TABLE bans (
+        server_id INTEGER NOT NULL REFERENCES servers ON DELETE CASCADE,
+        user_id INTEGER NOT NULL REFERENCES users,
+        PRIMARY KEY (server_id, user_id)
+    );
+    CREATE TABLE channels (
+        id INTEGER PRIMARY KEY,
+        server_id INTEGER REFERENCES servers ON DELETE CASCADE,
+        person_id INTEGER REFERENCES users,
+        bot_id INTEGER REFERENCES users,
+        payload TEXT NOT NULL,
+        UNIQUE (person_id, bot_id),
+        CHECK ((server_id IS NULL) = (person_id IS NOT NULL AND bot_id IS NOT NULL))
+    );
+    CREATE INDEX channels_by_server ON channels (server_id);
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY,
+        channel_id INTEGER NOT NULL REFERENCES channels ON DELETE CASCADE,
+        payload TEXT NOT NULL
+    );
+    CREATE INDEX messages_by_channel ON messages (channel_id, id);
+    CREATE TABLE outbox (position INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB NOT NULL);
+    CREATE TABLE answers (request TEXT PRIMARY KEY, time INTEGER NOT NULL, payload TEXT NOT NULL);
+    CREATE INDEX answers_by_time ON answers (time);
+    CREATE TABLE demo (payload TEXT NOT NULL);
+    """,
+]
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Apply what the file lacks, each migration whole or not at all."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
+        raise ShardlineError(
+            f"it has schema version {version}, and this release knows {len(MIGRATIONS)}:"
+            " upgrade Shardline"
+        )
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")

@@ -1,0 +1,82 @@
+"""Publishing the stored commits, in order and at least once.
+
+A commit is written twice only if the sandbox ends, or the producer fails, before it has noted
+Kafka's acknowledgement.
+"""
+
+import asyncio
+import contextlib
+import sqlite3
+
+import structlog
+
+from shardline.connectors.publisher import Publisher
+from shardline.sandbox.store import Store, Transaction
+from shardline.schemas.commits import Commit, decode_commit
+from shardline.topics.producer import SendError
+from shardline.topics.settings import KafkaSettings
+
+log = structlog.get_logger()
+
+_BATCH_COMMITS = 1000
+_BATCH_BYTES = 4 * 1024 * 1024
+_RETRY_SECONDS = 1
+_PARTING_SECONDS = 2
+
+
+class Relay:
+    def __init__(self, store: Store, settings: KafkaSettings) -> None:
+        self._store = store
+        self._settings = settings
+        self._emptied = asyncio.Event()
+
+    async def run(self) -> None:
+        """Publishes until it is cancelled, through any outage."""
+        while True:
+            try:
+                async with Publisher(self._settings, gapless=True) as publisher:
+                    await self._publish(publisher)
+            except (SendError, sqlite3.OperationalError) as error:
+                log.warning("the sandbox cannot publish, and will try again", error=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def finish(self) -> None:
+        """Wait briefly for the outbox to empty, so that the next start repeats nothing."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                self._emptied.clear()
+                while await self._store.run(waiting):
+                    await self._emptied.wait()
+                    self._emptied.clear()
+
+    async def _publish(self, publisher: Publisher) -> None:
+        while True:
+            self._store.enqueued.clear()
+            last, commits = await self._store.run(_oldest)
+            if commits:
+                await publisher.publish(*commits)
+                await self._store.run(_forget, last)
+            else:
+                self._emptied.set()
+                await self._store.enqueued.wait()
+
+
+def waiting(tx: Transaction) -> int:
+    """The number of commits that Kafka has not acknowledged."""
+    return int(tx.value("SELECT count(*) FROM outbox"))
+
+
+def _oldest(tx: Transaction) -> tuple[int, list[Commit]]:
+    last, size, commits = 0, 0, []
+    sql = "SELECT position, record FROM outbox ORDER BY position LIMIT ?"
+    with contextlib.closing(tx.execute(sql, _BATCH_COMMITS)) as rows:
+        for position, record in rows:
+            commits.append(decode_commit(record))
+            last, size = position, size + len(record)
+            if size > _BATCH_BYTES:
+                break
+    return last, commits
+
+
+def _forget(tx: Transaction, last: int) -> None:
+    tx.execute("DELETE FROM outbox WHERE position <= ?", last)

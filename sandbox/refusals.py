@@ -1,0 +1,43 @@
+"""Why the sandbox will not do something, with the status and Discord's code to answer with."""
+
+from http import HTTPStatus
+
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.faults import ShardlineError
+
+USER_BANNED = 40007
+
+_UNKNOWN = {
+    "channel": ErrorCode.UNKNOWN_CHANNEL,
+    "server": ErrorCode.UNKNOWN_GUILD,
+    "member": ErrorCode.UNKNOWN_MEMBER,
+    "user": 10013,
+    "ban": 10026,
+}
+
+
+class RefusalError(ShardlineError):
+    def __init__(self, status: int, message: str, code: int = ErrorCode.GENERAL) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+def unknown(kind: str, id_: int) -> RefusalError:
+    return RefusalError(HTTPStatus.NOT_FOUND, f"there is no {kind} {id_}", _UNKNOWN[kind])
+
+
+def invalid(message: str, code: int = ErrorCode.INVALID_FORM_BODY) -> RefusalError:
+    return RefusalError(HTTPStatus.BAD_REQUEST, message, code)
+
+
+def forbidden(message: str, code: int) -> RefusalError:
+    return RefusalError(HTTPStatus.FORBIDDEN, message, code)
+
+
+def conflict(message: str) -> RefusalError:
+    return RefusalError(HTTPStatus.CONFLICT, message)
+
+
+def unimplemented(what: str) -> RefusalError:
+    return RefusalError(HTTPStatus.NOT_IMPLEMENTED, f"the sandbox does not implement {what}")

@@ -1,0 +1,42 @@
+"""The sandbox, put together: its store, its relay to Kafka and its two APIs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from shardline.sandbox import action_api, demo, testing_api
+from shardline.sandbox.outbox import Relay, waiting
+from shardline.sandbox.routing import application
+from shardline.sandbox.settings import SandboxSettings
+from shardline.sandbox.store import Store
+from shardline.telemetry.jobs import running
+
+
+class Sandbox:
+    def __init__(self, settings: SandboxSettings, store: Store) -> None:
+        self._store = store
+        self.app = web.Application()
+        """Serves the action API under `/actions` and the test API under `/api`."""
+        self.app.add_subapp("/actions", application(store, settings.chat_secret, action_api.ROUTES))
+        self.app.add_subapp("/api", application(store, settings.sandbox_token, testing_api.ROUTES))
+
+    async def seed_demo(self) -> demo.Demo:
+        """Make the demo server, unless this file has it already."""
+        return await self._store.run(demo.seed)
+
+    async def unpublished(self) -> int:
+        """The number of commits that Kafka has yet to acknowledge."""
+        return await self._store.run(waiting)
+
+
+@asynccontextmanager
+async def open_sandbox(settings: SandboxSettings) -> AsyncIterator[Sandbox]:
+    """Opens and works without Kafka. Raises `ShardlineError` if its file cannot be used."""
+    async with Store(settings.sandbox_database) as store:
+        relay = Relay(store, settings)
+        async with running(relay.run()):
+            try:
+                yield Sandbox(settings, store)
+            finally:
+                await relay.finish()

@@ -1,0 +1,58 @@
+"""The test API: a script or a test acts as the sandbox's people."""
+
+from shardline.sandbox import channels, forms, members, messages, servers, users
+from shardline.sandbox.refusals import invalid
+from shardline.sandbox.routing import Route
+from shardline.sandbox.store import Transaction
+from shardline.schemas.json_text import Payload
+
+
+def _create_person(tx: Transaction, form: Payload) -> Payload:
+    return users.create_person(tx, form["username"])
+
+
+def _create_server(tx: Transaction, form: Payload) -> Payload:
+    return servers.create(tx, form["name"], form["owner_id"], form["id"])
+
+
+def _create_channel(tx: Transaction, server_id: int, form: Payload) -> Payload:
+    return channels.create(tx, server_id, form["name"], form["permission_overwrites"])
+
+
+def _add_members(tx: Transaction, server_id: int, form: Payload) -> Payload:
+    if ("user_ids" in form) == ("count" in form):
+        raise invalid("give either user_ids or count")
+    if "count" in form:
+        first = members.count(tx, server_id)
+        people = [users.create_person(tx, f"person{first + n}") for n in range(form["count"])]
+    else:
+        people = [users.get_person(tx, user_id) for user_id in form["user_ids"]]
+    for person in people:
+        members.join(tx, server_id, person)
+    return {"user_ids": [person["id"] for person in people]}
+
+
+def _open_direct_channel(tx: Transaction, form: Payload) -> Payload:
+    return channels.open_direct(tx, form["user_id"], form["bot_id"])
+
+
+def _post_message(tx: Transaction, channel_id: int, form: Payload) -> Payload:
+    return messages.post_as_person(tx, channel_id, form["user_id"], form)
+
+
+def _list_messages(tx: Transaction, channel_id: int, form: Payload) -> list[Payload]:
+    return messages.of_channel(tx, channel_id, form["after"], form["limit"])
+
+
+ROUTES = (
+    Route("POST", "/users", _create_person, forms.PERSON),
+    Route("POST", "/servers", _create_server, forms.SERVER),
+    Route("POST", "/servers/{server_id}/channels", _create_channel, forms.CHANNEL),
+    Route("POST", "/servers/{server_id}/members", _add_members, forms.JOINS),
+    Route("DELETE", "/servers/{server_id}/members/{user_id}", members.remove, status=204),
+    Route("PUT", "/servers/{server_id}/bans/{user_id}", members.ban, status=204),
+    Route("DELETE", "/servers/{server_id}/bans/{user_id}", members.unban, status=204),
+    Route("POST", "/direct-channels", _open_direct_channel, forms.DIRECT_CHANNEL),
+    Route("POST", "/channels/{channel_id}/messages", _post_message, forms.PERSONS_DRAFT),
+    Route("GET", "/channels/{channel_id}/messages", _list_messages, forms.MESSAGE_PAGE),
+)

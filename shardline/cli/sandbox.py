@@ -1,0 +1,150 @@
+"""`shardline sandbox`: act as the demo person in a local runtime's chat."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from shardline.cli.options import Directory
+from shardline.runtime.manifest import DEFAULT_DIRECTORY, Manifest, read_manifest
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.ids import parse_id
+from shardline.schemas.json_text import Payload
+
+app = typer.Typer(help="Act as a person in the sandbox chat.", no_args_is_help=True)
+
+Channel = Annotated[
+    str | None, typer.Option(metavar="ID", help="A channel's id.", show_default="#general")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print each message as one line of JSON.")]
+
+_TIMEOUT_SECONDS = 10
+_POLL_SECONDS = 0.05
+# Once a bot has replied, a pause this long means that no more is coming.
+_QUIET_SECONDS = 0.5
+
+
+@app.command()
+def say(
+    text: Annotated[str, typer.Argument(help="What to say.")],
+    directory: Directory = DEFAULT_DIRECTORY,
+    channel: Channel = None,
+    wait: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="Print bots' replies, and fail if none comes in this time.",
+        ),
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Post a message as the demo person."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ShardlineError("the text is not valid UTF-8") from None
+    manifest = read_manifest(directory)
+    path = _messages_path(manifest, channel)
+    said = _call(manifest, path, {"user_id": manifest.user_id, "content": text})
+    if not wait:
+        _show(said, as_json)
+        return
+    after, answered, deadline = said["id"], False, time.monotonic() + wait
+    until = deadline
+    while time.monotonic() < until:
+        time.sleep(_POLL_SECONDS)
+        for message in _messages(manifest, path, after):
+            after = message["id"]
+            if message["author"].get("bot"):
+                _show(message, as_json)
+                answered, until = True, min(deadline, time.monotonic() + _QUIET_SECONDS)
+    if not answered:
+        raise ShardlineError(f"the message was posted, but no bot replied within {wait:g} s")
+
+
+@app.command()
+def messages(
+    directory: Directory = DEFAULT_DIRECTORY,
+    channel: Channel = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="ID", help="Start after this message.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a channel's messages, oldest first."""
+    manifest = read_manifest(directory)
+    start = 0 if after in (None, "0") else _id("--after", after)
+    for message in _messages(manifest, _messages_path(manifest, channel), start):
+        _show(message, as_json)
+
+
+def _id(option: str, written: str | None) -> int:
+    parsed = parse_id(written)
+    if parsed is None:
+        raise ShardlineError(f"{option} takes an id, not {written!r}")
+    return parsed
+
+
+def _messages_path(manifest: Manifest, channel: str | None) -> str:
+    channel_id = manifest.channel_id if channel is None else _id("--channel", channel)
+    return f"/api/channels/{channel_id}/messages"
+
+
+def _messages(manifest: Manifest, path: str, after: int | str) -> Iterator[Payload]:
+    while page := _call(manifest, f"{path}?after={after}"):
+        yield from page
+        after = page[-1]["id"]
+
+
+def _call(manifest: Manifest, path: str, body: Payload | None = None) -> Any:
+    # Imported here, so that other commands do not pay for loading TLS.
+    import http.client
+    import urllib.error
+    import urllib.request
+
+    headers = {
+        "Authorization": f"Bearer {manifest.sandbox_token}",
+        "Content-Type": "application/json",
+    }
+    data = None if body is None else json.dumps(body).encode()
+    # The runtime is on loopback, and a proxy from the environment must not see its token.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        request = urllib.request.Request(manifest.sandbox_url + path, data, headers)
+        try:
+            with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                reason = json.load(refusal)["message"]
+            raise ShardlineError(f"the sandbox refused: {_printable(str(reason))}") from None
+    except OSError as error:
+        cause = getattr(error, "reason", error)
+        raise ShardlineError(
+            f"cannot reach the sandbox at {manifest.sandbox_url} ({cause}):"
+            " is `shardline dev` running?"
+        ) from None
+    except (ValueError, LookupError, TypeError, http.client.HTTPException):
+        raise ShardlineError(f"{manifest.sandbox_url} does not answer as a sandbox") from None
+
+
+def _show(message: Payload, as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps(message))
+        return
+    parts = [message["content"]] if message["content"] else []
+    for embed in message.get("embeds", ()):
+        summary = embed.get("title") or embed.get("description")
+        parts.append(f"[embed: {summary}]" if summary else "[embed]")
+    parts += [f"[{name}]" for name in ("components", "poll") if message.get(name)]
+    # Later lines are indented, so that none passes for another author's message.
+    text = "\n  ".join(map(_printable, " ".join(parts).splitlines()))
+    typer.echo(f"{_printable(message['author']['username'])}: {text}")
+
+
+def _printable(text: str) -> str:
+    """Control characters would let a message drive the terminal."""
+    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
