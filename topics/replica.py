@@ -30,7 +30,7 @@ class StateReplica:
     def __init__(self, db: Rdict, settings: KafkaSettings, archive: Archive) -> None:
         self._db = db
         self._archive = archive
-        self._cache = ServerCache(_CACHE_ENTRIES)
+        self._cache = ServerCache[ServerState](_CACHE_ENTRIES)
         self._advanced = asyncio.Event()
         topic = Catalogue(settings).state
         self._positions = {

@@ -56,3 +56,18 @@ class KafkaSettings(BaseModel):
             "message.max.bytes": RECORD_BYTES + 64 * 1024,
             "allow.auto.create.topics": False,
         }
+
+
+class GatewayAddress(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    gateway_url: str
+    """Where bots reach the gateway, such as `wss://bots.example.org/gateway`."""
+
+    @field_validator("gateway_url")
+    @classmethod
+    def _plain(cls, value: str) -> str:
+        # Several libraries append their own query without looking for one.
+        if not re.fullmatch(r"wss?://[^\s/?#]+(/[^\s?#]*)?", value):
+            raise ValueError("expected a ws:// or wss:// URL with no query")
+        return value.rstrip("/")

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from typing import Generic, Protocol, TypeVar
 
 from rocksdict import Rdict
 
@@ -42,22 +43,32 @@ def keep_highest(db: Rdict, key: bytes, raw: bytes | None) -> bool:
     return True
 
 
-class ServerCache:
+class _Cached(Protocol):
+    @property
+    def id(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+
+
+C = TypeVar("C", bound=_Cached)
+
+
+class ServerCache(Generic[C]):
     """Decoded servers, the least recently used leaving first when their entries pass a bound."""
 
     def __init__(self, most_entries: int) -> None:
         self._most = most_entries
         self._held = 0
-        self._servers: OrderedDict[int, tuple[ServerState, int]] = OrderedDict()
+        self._servers: OrderedDict[int, tuple[C, int]] = OrderedDict()
 
-    def get(self, server_id: int) -> ServerState | None:
+    def get(self, server_id: int) -> C | None:
         found = self._servers.get(server_id)
         if found is None:
             return None
         self._servers.move_to_end(server_id)
         return found[0]
 
-    def put(self, state: ServerState) -> None:
+    def put(self, state: C) -> None:
         self.forget(state.id)
         size = state.size
         self._servers[state.id] = (state, size)
