@@ -1,0 +1,174 @@
+"""Connections, transactions and deadlines, alike on SQLite and PostgreSQL."""
+
+import asyncio
+import contextlib
+import math
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import URL, Connection, make_url
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from shardline.registry import upgrade
+from shardline.registry.settings import RegistrySettings
+from shardline.schemas.faults import ShardlineError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_LONG_WRITE_SECONDS = 600
+
+
+class RegistryUnavailableError(ShardlineError):
+    """The database failed or was too slow. A write may have been made all the same."""
+
+
+class Database:
+    """Runs plain functions of a `Connection`, each within a deadline."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        url = make_url(settings.database.get_secret_value())
+        self._timeout = timeout = settings.database_timeout
+        self._file = Path(url.database or "") if url.drivername == "sqlite" else None
+        self._name = str(self._file or _address(url))
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._writer: contextlib.AbstractAsyncContextManager[Any]
+        if self._file is not None:
+            url, options = url.set(drivername="sqlite+aiosqlite"), {"timeout": timeout}
+            # A transaction that starts as a reader fails at once if it must wait to write.
+            self._begin = "BEGIN IMMEDIATE"
+            # SQLite has one writer. The others wait here, where they hold no connection.
+            self._writer = asyncio.Lock()
+        else:
+            url = url.set(drivername="postgresql+psycopg")
+            wanted = {"connect_timeout": math.ceil(timeout), "tcp_user_timeout": _ms(2 * timeout)}
+            options = {name: value for name, value in wanted.items() if name not in url.query}
+            # The server frees the locks of a process that is paused or cut off.
+            self._begin = (
+                "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                f"SET LOCAL idle_in_transaction_session_timeout = {_ms(max(30, timeout))}"
+            )
+            self._writer = contextlib.nullcontext()
+        self._engine = create_async_engine(
+            url,
+            connect_args=options,
+            # A read is one statement and needs no transaction. A write begins its own.
+            isolation_level="AUTOCOMMIT",
+            pool_size=settings.database_connections,
+            max_overflow=0,
+            pool_timeout=timeout,
+            pool_pre_ping=self._file is None,
+            hide_parameters=True,
+        )
+
+    async def open(self) -> None:
+        """Create or upgrade the tables."""
+        if self._file is not None:
+            try:
+                await asyncio.to_thread(_prepare_file, self._file, self._timeout)
+            except (OSError, sqlite3.Error) as error:
+                raise self._unavailable(getattr(error, "strerror", None) or error) from None
+        if await self.read(upgrade.is_current):
+            return
+        while not upgrade.ALEMBIC_IN_USE.acquire(blocking=False):  # noqa: ASYNC110 - many loops
+            await asyncio.sleep(0.01)
+        try:
+            await self.long_write(upgrade.upgrade)
+        finally:
+            upgrade.ALEMBIC_IN_USE.release()
+
+    async def close(self) -> None:
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=self._timeout)
+        await self._engine.dispose()
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Each statement of `work` sees all that was committed before it."""
+        return await self._call(lambda db: work(db, *args, **kwargs), False, self._timeout)
+
+    async def write(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run `work` in one transaction."""
+        return await self._call(lambda db: work(db, *args, **kwargs), True, self._timeout)
+
+    async def long_write(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a transaction whose size grows with the registry's."""
+        return await self._call(lambda db: work(db, *args, **kwargs), True, _LONG_WRITE_SECONDS)
+
+    async def _call(self, work: Callable[[Connection], T], writes: bool, timeout: float) -> T:
+        # A task of its own: psycopg answers a cancellation by waiting for the server, so a
+        # deadline around it would not hold when the server is silent.
+        call = asyncio.create_task(self._transact(work) if writes else self._query(work))
+        self._calls.add(call)
+        call.add_done_callback(self._forget)
+        try:
+            await asyncio.wait([call], timeout=timeout)
+        except asyncio.CancelledError:
+            # Letting it finish keeps the connection, which a cancellation would cost.
+            asyncio.get_running_loop().call_later(timeout, call.cancel)
+            raise
+        if not call.done():
+            call.cancel()
+            raise self._unavailable(f"no answer within {timeout:g} s")
+        try:
+            return call.result()
+        except DBAPIError as error:
+            raise self._unavailable(error.orig) from None
+        except (SQLAlchemyError, OSError) as error:
+            raise self._unavailable(error) from None
+
+    async def _query(self, work: Callable[[Connection], T]) -> T:
+        async with self._engine.connect() as connection:
+            return await connection.run_sync(work)
+
+    async def _transact(self, work: Callable[[Connection], T]) -> T:
+        async with self._writer, self._engine.connect() as connection:
+            await connection.exec_driver_sql(self._begin)
+            result = await connection.run_sync(work)
+            await connection.commit()
+            return result
+
+    def _forget(self, call: asyncio.Task[Any]) -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # nobody waits for an abandoned call
+
+    def _unavailable(self, cause: object) -> RegistryUnavailableError:
+        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        return RegistryUnavailableError(f"cannot use the registry at {self._name}: {reason}")
+
+
+def _address(url: URL) -> str:
+    """The URL without its user, password and query, where a password may also stand."""
+    return str(URL.create("postgresql", host=url.host, port=url.port, database=url.database))
+
+
+def _ms(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
+
+
+def _prepare_file(path: Path, timeout: float) -> None:
+    # Closing any descriptor of an open database would drop this process's locks on it.
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    deadline = time.monotonic() + timeout
+    with contextlib.closing(sqlite3.connect(path, timeout=timeout)) as connection:
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                # SQLite does not wait for this lock when two processes switch at once.
+                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)

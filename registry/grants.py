@@ -1,0 +1,205 @@
+"""The life of an installation, as pure steps: each gives the new row and the work it calls for."""
+
+import secrets
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shardline.registry.applications import Application
+from shardline.registry.work import Join, Leave, Publish, Work, audited
+from shardline.schemas.commits import Grant, Revoke
+from shardline.schemas.flags import Permission
+from shardline.schemas.records import AuditEntry, PublicInstallation, RegistryEntry
+
+CHAT_ACTOR = "chat service"
+
+
+class Status(StrEnum):
+    INSTALLING = "installing"
+    ACTIVE = "active"
+    REVOKING = "revoking"
+    REVOKED = "revoked"
+    FAILED = "failed"
+
+
+LIVE = (Status.INSTALLING, Status.ACTIVE)
+PENDING = (Status.INSTALLING, Status.REVOKING)
+
+
+class Installation(Struct, frozen=True):
+    """One application's grant in one server. It belongs to the server, not to whoever made it."""
+
+    application_id: int
+    server_id: int
+    status: Status = Status.REVOKED
+    detail: str = ""
+    """Why it failed, ended, or is still pending."""
+    permissions: int = 0
+    generation: int = 0
+    """Rises with every change, and is the version of its record on `registry`."""
+    since: int = 0
+    """The generation at which it was last installed afresh."""
+    floor: int = 0
+    """Events written under a lower generation are withheld."""
+    requested: int = 0
+    """The generation of the last install or revocation that somebody asked for."""
+    joined_at: int | None = None
+    """When the chat service made the bot a member; 0 if it did not say, None until it has."""
+    role_permissions: int = 0
+    """What the chat service last accepted for the bot's managed role."""
+
+    @property
+    def live(self) -> bool:
+        return self.status in LIVE
+
+
+class Step(NamedTuple):
+    installation: Installation
+    work: tuple[Work, ...] = ()
+
+
+def common_permissions(one: int, other: int) -> int:
+    """What both grants allow. ADMINISTRATOR allows everything."""
+    if other & Permission.ADMINISTRATOR:
+        return one
+    return other if one & Permission.ADMINISTRATOR else one & other
+
+
+def install(held: Installation, application: Application, permissions: int, actor: str) -> Step:
+    """Installing the same again is not skipped: the bot may just have been kicked."""
+    new = _advanced(held, Status.INSTALLING)
+    new = replace(new, permissions=permissions, requested=new.generation)
+    narrows = held.live and common_permissions(held.permissions, permissions) != held.permissions
+    if not held.live:
+        new = replace(new, since=new.generation, joined_at=None, role_permissions=0)
+    elif narrows:
+        new = replace(new, floor=new.generation)
+    action = "installation.change" if held.live else "installation.create"
+    publish = Publish(_entry(new), _audit(new, actor, action))
+    if narrows and new.joined_at is not None:
+        publish = _with_grant(publish, new, application)
+    return Step(new, (publish, Join(_key(), new.since, permissions)))
+
+
+def revoke(held: Installation, actor: str) -> Step:
+    if not held.live:
+        return Step(held)
+    new = _advanced(held, Status.REVOKING)
+    new = replace(new, floor=new.generation, requested=new.generation)
+    publish = Publish(
+        _entry(new),
+        _audit(new, actor, "installation.revoke"),
+        revoke=Revoke(new.application_id, new.generation),
+        acknowledges=new.generation,
+    )
+    return Step(new, (publish, Leave(_key())))
+
+
+def regrant(held: Installation, application: Application, withdraws: bool) -> Step:
+    """The application's approved intents changed."""
+    new = replace(held, generation=held.generation + 1)
+    if withdraws:
+        new = replace(new, floor=new.generation)
+    grant = None if new.joined_at is None else _grant(new, application)
+    return Step(new, (Publish(_entry(new), grant=grant),))
+
+
+def is_wanted(held: Installation, join: Join) -> bool:
+    """False once a later change has overtaken `join`."""
+    return held.live and held.since == join.since and held.permissions == join.permissions
+
+
+def joined(held: Installation, application: Application, join: Join, joined_at: int) -> Step:
+    """The chat service carried out `join`."""
+    if not held.live or held.since != join.since:
+        return Step(held)
+    new = replace(held, role_permissions=join.permissions)
+    if new.joined_at is None:
+        new = replace(new, joined_at=joined_at)
+    if new.status is Status.INSTALLING and is_wanted(new, join):
+        return Step(new, (_with_grant(Publish(), new, application),))
+    return Step(new)
+
+
+def refused(held: Installation, application: Application, join: Join, reason: str) -> Step:
+    """The chat service refused `join`. A bot that is already a member gains nothing, and stays."""
+    if not is_wanted(held, join):
+        return Step(held)
+    if held.joined_at is None:
+        new = _advanced(held, Status.FAILED, reason)
+        return Step(new, (Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.fail")),))
+    kept = common_permissions(held.permissions, held.role_permissions)
+    new = replace(_advanced(held, held.status, reason), permissions=kept)
+    publish = Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.refuse_change"))
+    return Step(new, (_with_grant(publish, new, application),))
+
+
+def ended(held: Installation, since: int, generation: int, cause: str) -> Step:
+    """The stream worker ended installation `since`, at `generation`: a kick, ban or deletion."""
+    if not held.live or held.since != since:
+        return Step(held)
+    if held.requested <= generation:
+        new = _advanced(held, Status.REVOKED, f"ended by a {cause}")
+        return Step(new, (Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.end")),))
+    # Somebody installed it again before this news came. That grant is behind the kick in the
+    # log, where the worker ignores it, so it starts over as a new installation.
+    new = _advanced(held, Status.INSTALLING)
+    new = replace(
+        new, since=new.generation, requested=new.generation, joined_at=None, role_permissions=0
+    )
+    audit = _audit(new, CHAT_ACTOR, "installation.restart", cause=cause)
+    return Step(new, (Publish(_entry(new), audit), Join(_key(), new.since, new.permissions)))
+
+
+def acknowledged(held: Installation, generation: int) -> Step:
+    """Kafka has the grant or the revocation of `generation`."""
+    if held.status not in PENDING or generation < held.requested:
+        return Step(held)
+    return Step(replace(held, status=Status.ACTIVE if held.live else Status.REVOKED))
+
+
+def _advanced(held: Installation, status: Status, detail: str = "") -> Installation:
+    return replace(held, generation=held.generation + 1, status=status, detail=detail)
+
+
+def _with_grant(publish: Publish, held: Installation, application: Application) -> Publish:
+    return replace(publish, grant=_grant(held, application), acknowledges=held.generation)
+
+
+def _grant(held: Installation, application: Application) -> Grant:
+    return Grant(
+        application_id=application.id,
+        generation=held.generation,
+        since=held.since,
+        floor=held.floor,
+        permissions=held.permissions,
+        approved_intents=application.approved_intents,
+        declared_intents=0,
+        joined_at=held.joined_at or 0,
+        spreads=(application.spread,),
+    )
+
+
+def _entry(held: Installation) -> RegistryEntry:
+    public = PublicInstallation(
+        held.application_id,
+        held.server_id,
+        held.live,
+        held.permissions,
+        held.generation,
+        held.floor,
+    )
+    return RegistryEntry(held.generation, installation=public)
+
+
+def _audit(held: Installation, actor: str, action: str, **more: str) -> AuditEntry:
+    detail = {"permissions": str(held.permissions), "generation": held.generation, **more}
+    if held.detail:
+        detail["reason"] = held.detail
+    return audited(actor, action, held.application_id, held.server_id, **detail)
+
+
+def _key() -> str:
+    return secrets.token_hex(16)

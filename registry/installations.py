@@ -1,0 +1,121 @@
+"""Reading installations, and storing the steps of `grants` together with their outbox rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    and_,
+    bindparam,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
+
+from shardline.registry import applications, grants
+from shardline.registry.applications import Application
+from shardline.registry.grants import LIVE, PENDING, Installation, Status, Step
+from shardline.registry.tables import INSTALLATIONS, OUTBOX
+from shardline.registry.work import Destination, Urgency, enqueue
+from shardline.schemas.ids import parse_id
+
+_C = INSTALLATIONS.c
+_IS_LIVE = _C.status.in_([status.value for status in LIVE])
+_HOLD_UP = (
+    select(OUTBOX.c.error)
+    .where(
+        OUTBOX.c.application_id == _C.application_id,
+        OUTBOX.c.server_id == _C.server_id,
+        OUTBOX.c.error.is_not(None),
+        _C.status.in_([status.value for status in PENDING]),
+        or_(_C.status == Status.INSTALLING.value, OUTBOX.c.destination == Destination.KAFKA.value),
+    )
+    .order_by(OUTBOX.c.id)
+    .limit(1)
+    .scalar_subquery()
+)
+_EXPLAINED = select(
+    *(func.coalesce(_HOLD_UP, c).label("detail") if c is _C.detail else c for c in _C)
+).order_by(_C.application_id, _C.server_id)
+
+
+def find(db: Connection, application_id: int | None, server_id: int | None) -> list[Installation]:
+    """A pending one's `detail` is the last error of the work that it waits for."""
+    query = _EXPLAINED
+    for column, wanted in ((_C.application_id, application_id), (_C.server_id, server_id)):
+        if wanted is not None:
+            if parse_id(wanted) is None:
+                return []
+            query = query.where(column == wanted)
+    return [_installation(row) for row in db.execute(query)]
+
+
+def live_servers(db: Connection, application_id: int) -> list[int]:
+    query = select(_C.server_id).where(_C.application_id == application_id, _IS_LIVE)
+    return list(db.scalars(query.order_by(_C.server_id)))
+
+
+def count_live(db: Connection, application_id: int) -> int:
+    query = select(func.count()).where(_C.application_id == application_id, _IS_LIVE)
+    return db.execute(query).scalar_one()
+
+
+def change(
+    db: Connection,
+    application_id: int,
+    server_id: int,
+    step: Callable[[Installation, Application], Step],
+) -> Installation:
+    """Take one step. Where there is no row yet, it starts from generation 0."""
+    application = applications.lock(db, application_id)
+    row = db.execute(select(INSTALLATIONS).where(_is(application_id, server_id))).first()
+    held = Installation(application_id, server_id) if row is None else _installation(row)
+    new, work = step(held, application)
+    if new != held:
+        if row is None:
+            db.execute(insert(INSTALLATIONS).values(_fields(new)))
+        else:
+            _update(db, [new])
+    enqueue(db, application_id, [(server_id, item) for item in work])
+    return new
+
+
+def approve_intents(db: Connection, application_id: int, intents: int, actor: str) -> Application:
+    before = applications.lock(db, application_id)
+    after = applications.approve(db, before, intents, actor)
+    if after == before:
+        return after
+    withdraws = bool(before.approved_intents & ~after.approved_intents)
+    query = select(INSTALLATIONS).where(_C.application_id == application_id, _IS_LIVE)
+    for rows in db.execute(query).partitions(500):
+        steps = [grants.regrant(_installation(row), after, withdraws) for row in rows]
+        _update(db, [step.installation for step in steps])
+        works = [(new.server_id, item) for new, work in steps for item in work]
+        enqueue(db, application_id, works, Urgency.BULK)
+    return after
+
+
+def _update(db: Connection, changed: list[Installation]) -> None:
+    rows = [_fields(installation) for installation in changed]
+    for row in rows:
+        row["application"], row["server"] = row.pop("application_id"), row.pop("server_id")
+    db.execute(
+        update(INSTALLATIONS).where(_is(bindparam("application"), bindparam("server"))), rows
+    )
+
+
+def _is(application_id: object, server_id: object) -> ColumnElement[bool]:
+    return and_(_C.application_id == application_id, _C.server_id == server_id)
+
+
+def _fields(installation: Installation) -> dict[str, Any]:
+    return structs.asdict(installation) | {"status": installation.status.value}
+
+
+def _installation(row: Row[Any]) -> Installation:
+    return structs.replace(Installation(**row._asdict()), status=Status(row.status))

@@ -1,0 +1,156 @@
+"""The registry as the roles and the command line use it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from shardline.registry import applications, grants, installations, tokens
+from shardline.registry.applications import Application, UnknownApplicationError
+from shardline.registry.database import Database, RegistryUnavailableError
+from shardline.registry.grants import Installation, Status
+from shardline.registry.outbox import Outbox
+from shardline.registry.settings import RegistrySettings
+from shardline.registry.tokens import TokenHash
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import PRIVILEGED_INTENTS
+from shardline.schemas.ids import LARGEST_ID, Snowflakes, parse_id
+
+__all__ = [
+    "Installation",
+    "Registry",
+    "RegistryUnavailableError",
+    "Status",
+    "UnknownApplicationError",
+    "open_registry",
+]
+
+_IDS = Snowflakes()
+
+
+class Registry:
+    """Any call may raise `RegistryUnavailableError`.
+
+    A change and its outbox rows are one transaction. The `api` role carries the rows out.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.outbox = Outbox(database)
+
+    async def create_application(
+        self, name: str, *, actor: str, approved_intents: int = 0
+    ) -> tuple[Application, str]:
+        """The application, and its token, which cannot be had again."""
+        approved = applications.checked_intents(approved_intents) & PRIVILEGED_INTENTS
+        application = Application(_IDS.next(), applications.checked_name(name), approved)
+        token = tokens.make_token(application.id)
+        await self._database.write(applications.create, application, TokenHash.of(token), actor)
+        return application, token
+
+    async def application(self, application_id: int) -> Application | None:
+        return await self._database.read(applications.find, application_id)
+
+    async def applications(self) -> list[Application]:
+        return await self._database.read(applications.find_all)
+
+    async def authenticate(self, token: object) -> Application | None:
+        """The token's application, even a suspended one. A malformed token costs no query."""
+        if not isinstance(token, str):
+            return None
+        token = tokens.strip_prefix(token)
+        application_id = tokens.claimed_id(token)
+        if application_id is None:
+            return None
+        found = await self._database.read(applications.find_with_hash, application_id)
+        return found[0] if found is not None and found[1].matches(token) else None
+
+    async def reset_token(self, application_id: int, *, actor: str) -> str:
+        token = tokens.make_token(application_id)
+        hashed = TokenHash.of(token)
+        await self._database.write(applications.reset_token, application_id, hashed, actor)
+        return token
+
+    async def approve_intents(
+        self, application_id: int, intents: int, *, actor: str
+    ) -> Application:
+        """Set which privileged intents are approved. Other intents need no approval."""
+        applications.checked_intents(intents)
+        return await self._database.long_write(
+            installations.approve_intents, application_id, intents, actor
+        )
+
+    async def install(
+        self, application_id: int, server_id: int, permissions: int, *, actor: str
+    ) -> Installation:
+        """Install, or change the permissions. It is `installing` until Kafka has the grant."""
+        _check_server(server_id)
+        if not 0 <= permissions <= LARGEST_ID:
+            raise ShardlineError("permissions are a bit set from 0 to 2**63 - 1")
+        return await self._database.write(
+            installations.change,
+            application_id,
+            server_id,
+            lambda held, application: grants.install(held, application, int(permissions), actor),
+        )
+
+    async def revoke(self, application_id: int, server_id: int, *, actor: str) -> Installation:
+        """It is `revoking` until Kafka has the revocation. Revoking again changes nothing."""
+        _check_server(server_id)
+        after = await self._database.write(
+            installations.change,
+            application_id,
+            server_id,
+            lambda held, _: grants.revoke(held, actor),
+        )
+        if after.generation == 0:
+            raise ShardlineError(f"application {application_id} is not installed in {server_id}")
+        return after
+
+    async def record_end(
+        self, application_id: int, server_id: int, *, since: int, generation: int, cause: str
+    ) -> None:
+        """Take note of a kick, ban or deletion, as `state` reports it. Repeats are harmless."""
+        with suppress(UnknownApplicationError):
+            await self._database.write(
+                installations.change,
+                application_id,
+                server_id,
+                lambda held, _: grants.ended(held, since, generation, cause),
+            )
+
+    async def installation(self, application_id: int, server_id: int) -> Installation | None:
+        return next(iter(await self.installations(application_id, server_id)), None)
+
+    async def installations(
+        self, application_id: int | None = None, server_id: int | None = None
+    ) -> list[Installation]:
+        return await self._database.read(installations.find, application_id, server_id)
+
+    async def declare_session(self, application_id: int, intents: int) -> list[int]:
+        """Add to the application's declared intents, and list the servers it is installed in.
+
+        The order matters. An install that the list misses commits after these intents did, so
+        its grant, which reads them later still, carries them.
+        """
+        applications.checked_intents(intents)
+        if intents & ~await self._database.read(applications.declared_intents, application_id):
+            await self._database.write(applications.declare, application_id, int(intents))
+        return await self._database.read(installations.live_servers, application_id)
+
+    async def count_servers(self, application_id: int) -> int:
+        return await self._database.read(installations.count_live, application_id)
+
+
+def _check_server(server_id: int) -> None:
+    if parse_id(server_id) is None:
+        raise ShardlineError("a server's id is a number from 1 to 2**63 - 1")
+
+
+@asynccontextmanager
+async def open_registry(settings: RegistrySettings) -> AsyncIterator[Registry]:
+    """Creates or upgrades the tables first. Raises `ShardlineError`."""
+    database = Database(settings)
+    try:
+        await database.open()
+        yield Registry(database)
+    finally:
+        await database.close()

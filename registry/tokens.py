@@ -1,0 +1,63 @@
+"""Bot tokens: `base64(bot id).shl1.<secret><checksum>`.
+
+hikari reads the bot's id from the first part. The marker and the CRC-32 let a scanner tell a real
+token from a look-alike without asking anybody.
+"""
+
+import base64
+import hmac
+import re
+import secrets
+import zlib
+from typing import NamedTuple
+
+from shardline.schemas.ids import parse_id
+
+PATTERN = re.compile(r"([A-Za-z0-9]{2,26})\.shl1\.[0-9a-f]{56}")
+_CHECKSUM_DIGITS = 8
+
+
+class TokenHash(NamedTuple):
+    """A token holds 192 random bits, so a slow hash would add cost and no safety."""
+
+    salt: bytes
+    digest: bytes
+
+    @classmethod
+    def of(cls, token: str) -> "TokenHash":
+        salt = secrets.token_bytes(16)
+        return cls(salt, _digest(salt, token))
+
+    def matches(self, token: str) -> bool:
+        return hmac.compare_digest(self.digest, _digest(self.salt, token))
+
+
+def make_token(bot_id: int) -> str:
+    owner = base64.b64encode(b"%d" % bot_id).decode().rstrip("=")
+    body = f"{owner}.shl1.{secrets.token_hex(24)}"
+    return body + _checksum(body)
+
+
+def strip_prefix(token: str) -> str:
+    """Some libraries keep the header's `Bot ` inside IDENTIFY and RESUME."""
+    token = token.strip()
+    return token[4:].lstrip() if token[:4].lower() == "bot " else token
+
+
+def claimed_id(token: str) -> int | None:
+    """The bot that a well-formed token names. It proves nothing."""
+    match = PATTERN.fullmatch(token)
+    if match is None or token[-_CHECKSUM_DIGITS:] != _checksum(token[:-_CHECKSUM_DIGITS]):
+        return None
+    try:
+        return parse_id(base64.b64decode(match[1] + "==").decode())
+    except ValueError:
+        return None
+
+
+def _checksum(body: str) -> str:
+    return f"{zlib.crc32(body.encode()):08x}"
+
+
+def _digest(salt: bytes, token: str) -> bytes:
+    return hmac.digest(salt, token.encode(), "sha256")

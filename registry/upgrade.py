@@ -1,0 +1,45 @@
+"""Bringing a database's tables up to this release."""
+
+import threading
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, func, select
+
+from shardline.schemas.faults import ShardlineError
+
+VERSION_TABLE = "shardline_version"
+_ADVISORY_LOCK = int.from_bytes(b"shardlin")
+# Alembic keeps the migration under way in module globals.
+ALEMBIC_IN_USE = threading.Lock()
+
+
+def is_current(connection: Connection) -> bool:
+    """Raises `ShardlineError` for a database that a newer release has changed."""
+    scripts = ScriptDirectory.from_config(_config(connection))
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    found, head = context.get_current_revision(), scripts.get_current_head()
+    if found is not None and found not in {script.revision for script in scripts.walk_revisions()}:
+        raise ShardlineError(
+            f"the registry's tables are from a newer release (revision {found!r}, and this one "
+            f"knows up to {head!r}): upgrade Shardline"
+        )
+    return found == head
+
+
+def upgrade(connection: Connection) -> None:
+    """Call it in a write transaction, holding `ALEMBIC_IN_USE`. Other processes wait their turn."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+    if not is_current(connection):
+        command.upgrade(_config(connection), "head")
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config

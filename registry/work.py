@@ -1,0 +1,88 @@
+"""What an outbox row asks for. Rows outlive a release, so only add fields, with defaults."""
+
+from collections.abc import Sequence
+from enum import IntEnum, StrEnum
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, insert
+
+from shardline.registry.tables import OUTBOX
+from shardline.schemas.commits import Grant, Revoke
+from shardline.schemas.ids import Snowflakes, now_ms
+from shardline.schemas.records import AuditEntry, RegistryEntry
+
+NO_SERVER = 0
+
+_AUDIT_IDS = Snowflakes()
+
+
+class Destination(StrEnum):
+    """Each installation has one queue per destination, so Kafka's never waits on the chat."""
+
+    KAFKA = "kafka"
+    CHAT = "chat"
+
+
+class Urgency(IntEnum):
+    """A new row's `due_at`. Both are long past, and the lower is taken first."""
+
+    PROMPT = 0
+    BULK = 1
+
+
+class Publish(Struct, frozen=True, tag=True, omit_defaults=True):
+    entry: RegistryEntry | None = None
+    audit: AuditEntry | None = None
+    grant: Grant | None = None
+    """Its `declared_intents` are filled in when it is sent."""
+    revoke: Revoke | None = None
+    acknowledges: int | None = None
+    """The generation whose install or revocation is complete once Kafka has this."""
+
+
+class Join(Struct, frozen=True, tag=True):
+    """Make the bot a member, with a managed role of these permissions."""
+
+    key: str
+    since: int
+    permissions: int
+
+
+class Leave(Struct, frozen=True, tag=True):
+    key: str
+
+
+Work: TypeAlias = Publish | Join | Leave
+
+DECODER: msgspec.json.Decoder[Work] = msgspec.json.Decoder(Work)
+
+
+def audited(
+    actor: str, action: str, application_id: int, server_id: int | None = None, **detail: object
+) -> AuditEntry:
+    text = msgspec.json.encode(detail).decode()
+    return AuditEntry(_AUDIT_IDS.next(), now_ms(), actor, action, application_id, server_id, text)
+
+
+def enqueue(
+    db: Connection,
+    application_id: int,
+    works: Sequence[tuple[int, Work]],
+    urgency: Urgency = Urgency.PROMPT,
+) -> None:
+    """Add rows for these servers. Hold the application's lock, so that ids follow commit order."""
+    rows = [
+        {
+            "application_id": application_id,
+            "server_id": server_id,
+            "destination": (Destination.KAFKA if type(work) is Publish else Destination.CHAT).value,
+            "work": msgspec.json.encode(work).decode(),
+            "due_at": urgency.value,
+            "attempts": 0,
+        }
+        for server_id, work in works
+    ]
+    if rows:
+        db.execute(insert(OUTBOX), rows)

@@ -1,0 +1,1 @@
+from tests.support.registries import database_url, registry  # noqa: F401
