@@ -103,7 +103,7 @@ def _cause(error: BaseException) -> str:
     while inner := error.__cause__ or error.__context__:
         error = inner
     last_line = (str(error).strip() or type(error).__name__).splitlines()[-1]
-    return " ".join(last_line.split())[:_CAUSE_LIMIT]
+    return " ".join(last_line.split()).removeprefix("Caused by: ")[:_CAUSE_LIMIT]
 
 
 class _Bars:

@@ -17,6 +17,8 @@ from shardline.schemas.faults import ShardlineError
 START_SECONDS = 120.0
 _POLL_SECONDS = 0.05
 _PORT_RACES = 3
+# A process that has just been killed keeps its locks for a moment.
+_DYING_OWNER_SECONDS = 1.0
 
 
 class LocalServer(ABC):
@@ -155,8 +157,12 @@ class LocalServer(ABC):
 
     def _lock_directory(self) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        if not _try_lock(self._open_lock("owner.lock")):
-            raise ShardlineError(f"{self.name} is already running in {self.directory}")
+        owner_lock = self._open_lock("owner.lock")
+        deadline = time.monotonic() + _DYING_OWNER_SECONDS
+        while not _try_lock(owner_lock):
+            if time.monotonic() > deadline:
+                raise ShardlineError(f"{self.name} is already running in {self.directory}")
+            time.sleep(_POLL_SECONDS)
         # The supervisor shares this second lock. After an owner was killed, it stays held until
         # that owner's server has finished shutting down.
         self._process_lock = self._open_lock("process.lock")

@@ -68,7 +68,7 @@ def kafka_jars(abandoned: Event) -> Path:
     return cached(
         f"kafka-{pins[:12]}",
         program="Kafka",
-        remedy=f"put an Apache Kafka's kafka-server-start.sh on PATH, {_OR_RUNNING_KAFKA}",
+        remedy=f"put Apache Kafka's kafka-server-start.sh on PATH, {_OR_RUNNING_KAFKA}",
         fill=partial(download_jars, jars),
         abandoned=abandoned,
     )
