@@ -31,25 +31,16 @@ def _set_presence(tx: Transaction, bot_id: int, form: Payload) -> None:
     presences.change(tx, bot_id, form["status"], form["activities"])
 
 
-_SERVER = "/servers/{server_id}"
-_MESSAGES = "{channel_id}/messages"
+_IN_SERVER = "/servers/{server_id}/channels/{channel_id}/messages"
+_DIRECT = "/direct-channels/{channel_id}/messages"
 
 ROUTES = (
-    Route(
-        "POST",
-        f"{_SERVER}/channels/{_MESSAGES}",
-        _send_message,
-        forms.DRAFT,
-        as_bot=True,
-        keyed=True,
-    ),
-    Route(
-        "POST", f"/direct-channels/{_MESSAGES}", _send_message, forms.DRAFT, as_bot=True, keyed=True
-    ),
-    Route("POST", _SERVER + "/members/search", _list_members, forms.MEMBER_SEARCH),
-    Route("GET", _SERVER + "/members/{user_id}", members.get),
-    Route("PUT", _SERVER + "/bots/{bot_id}", _add_bot, forms.BOT, keyed=True),
-    Route("DELETE", _SERVER + "/bots/{bot_id}", bots.remove, status=204, keyed=True),
-    Route("POST", _SERVER + "/snapshots", servers.send_snapshot, status=202, keyed=True),
+    Route("POST", _IN_SERVER, _send_message, forms.DRAFT, as_bot=True, keyed=True),
+    Route("POST", _DIRECT, _send_message, forms.DRAFT, as_bot=True, keyed=True),
+    Route("POST", "/servers/{server_id}/members/search", _list_members, forms.MEMBER_SEARCH),
+    Route("GET", "/servers/{server_id}/members/{user_id}", members.get),
+    Route("PUT", "/servers/{server_id}/bots/{bot_id}", _add_bot, forms.BOT, keyed=True),
+    Route("DELETE", "/servers/{server_id}/bots/{bot_id}", bots.remove, status=204, keyed=True),
+    Route("POST", "/servers/{server_id}/snapshots", servers.send_snapshot, status=202, keyed=True),
     Route("PUT", "/presence", _set_presence, forms.PRESENCE, status=204, as_bot=True),
 )

@@ -111,14 +111,23 @@ async def _body(request: web.Request) -> Any:
         status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
         raise RefusalError(status, "Content-Type must be application/json")
     try:
-        return json_text.decode(await request.clone(client_max_size=BODY_BYTES).read())
-    except web.HTTPRequestEntityTooLarge as error:
-        reason = f"the body is larger than {BODY_BYTES:,} bytes"
-        raise RefusalError(error.status, reason, ErrorCode.REQUEST_TOO_LARGE) from None
+        # The application that mounts the sandbox bounds this read.
+        raw = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise _too_large() from None
     except web.RequestPayloadError:
         raise invalid("the body does not match its encoding", ErrorCode.INVALID_JSON) from None
+    if len(raw) > BODY_BYTES:
+        raise _too_large()
+    try:
+        return json_text.decode(raw)
     except MalformedError as error:
         raise invalid(f"cannot read the body: {error}", ErrorCode.INVALID_JSON) from None
+
+
+def _too_large() -> RefusalError:
+    reason = f"the body is larger than {BODY_BYTES:,} bytes"
+    return RefusalError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason, ErrorCode.REQUEST_TOO_LARGE)
 
 
 @web.middleware

@@ -1,0 +1,73 @@
+import asyncio
+
+from shardline.connectors.publisher import Publisher
+from shardline.runtime.local_kafka import LocalKafka
+from shardline.schemas.flags import TEXT_PERMISSIONS, Permission
+from shardline.topics.producer import SendError
+from shardline.topics.provision import ensure_topics
+from tests.support.chat import open_chat, sandbox_settings
+
+
+async def contents(chat, server_id):
+    commits = await chat.commits(server_id)
+    return [commit.data["content"] for commit in commits if commit.type == "MESSAGE_CREATE"]
+
+
+async def test_the_demo_is_made_and_published_once_across_restarts(settings):
+    async with open_chat(settings) as chat:
+        demo = await chat.sandbox.seed_demo()
+        await chat.commits(demo.server_id)
+    async with open_chat(settings) as chat:
+        assert await chat.sandbox.seed_demo() == demo
+        snapshot, private = await chat.commits(demo.server_id)
+        owner = await chat.actions.get_member(demo.server_id, demo.user_id)
+    assert (snapshot.data["owner_id"], owner["user"]["username"]) == (str(demo.user_id), "ada")
+    assert [role["permissions"] for role in snapshot.data["roles"]] == [str(TEXT_PERMISSIONS)]
+    assert [channel["id"] for channel in snapshot.data["channels"]] == [str(demo.channel_id)]
+    assert private.data["id"] == str(demo.private_channel_id)
+    (closed,) = private.data["permission_overwrites"]
+    assert (int(closed["id"]), int(closed["deny"])) == (demo.server_id, Permission.VIEW_CHANNEL)
+
+
+async def test_concurrent_writes_are_published_in_the_order_they_were_stored(chat):
+    server, general, owner = await chat.server()
+    await asyncio.gather(*(chat.say(general, owner, str(number)) for number in range(100)))
+    stored = await chat.call("GET", f"/channels/{general}/messages")
+    assert len(stored) == 100
+    assert await contents(chat, server) == [message["content"] for message in stored]
+
+
+async def test_a_failed_send_is_tried_again(chat, monkeypatch):
+    server, general, owner = await chat.server()
+    await chat.commits(server)
+
+    async def fail_once(*_):
+        monkeypatch.undo()
+        raise SendError("refused")
+
+    monkeypatch.setattr(Publisher, "publish", fail_once)
+    for content in ("first", "second"):
+        await chat.say(general, owner, content)
+    assert await contents(chat, server) == ["first", "second"]
+
+
+async def test_writes_go_on_through_an_outage_and_a_restart_and_none_is_lost(tmp_path):
+    broker = LocalKafka(tmp_path / "kafka")
+    await asyncio.to_thread(broker.start)
+    try:
+        settings = sandbox_settings(broker.address, "", tmp_path)
+        await asyncio.to_thread(ensure_topics, settings)
+        async with open_chat(settings) as chat:
+            server, general, owner = await chat.server()
+            await chat.say(general, owner, "before")
+            assert await contents(chat, server) == ["before"]
+            await asyncio.to_thread(broker.kill)
+            await chat.say(general, owner, "during")
+        async with open_chat(settings) as chat:
+            await chat.say(general, owner, "restarted")
+            assert await chat.sandbox.unpublished() == 2
+            await asyncio.to_thread(broker.start)
+            await chat.say(general, owner, "after")
+            assert await contents(chat, server) == ["before", "during", "restarted", "after"]
+    finally:
+        broker.kill()
