@@ -1,11 +1,16 @@
 """The events that a chat service may commit, with the shape of each one's data."""
 
+from typing import Any
+
+from shardline.schemas.codes import ChannelType
 from shardline.schemas.ids import now_ms
 from shardline.schemas.json_text import Payload
 from shardline.schemas.limits import SNAPSHOT_PARTS
+from shardline.schemas.moderation import AUDIT_ENTRY, RULE, RULE_EXECUTION
 from shardline.schemas.objects import (
     CHANNEL,
     EMOJI,
+    EMPTY_TEXT,
     FALSE,
     ID,
     IDS,
@@ -25,8 +30,10 @@ from shardline.schemas.objects import (
     UNKNOWN_TIME,
     USER,
     ZERO,
+    Varying,
 )
 from shardline.schemas.shape import (
+    MisfitError,
     Shape,
     boolean,
     default,
@@ -41,6 +48,13 @@ from shardline.schemas.shape import (
     timestamp,
 )
 
+
+def _volume(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= 1:
+        raise MisfitError("expected a number from 0 to 1")
+    return float(value)
+
+
 _IDENTIFIED = Shape(id=ID)
 _OF_USER = Shape(user=required(USER))
 _OF_MESSAGE = Shape(channel_id=ID, message_id=ID)
@@ -54,7 +68,7 @@ _STAGE = Shape(
     discoverable_disabled=FALSE,
     guild_scheduled_event_id=NO_ID,
 )
-_SCHEDULED = Shape(
+_ANY_SCHEDULED = Shape(
     id=ID,
     name=required(text),
     channel_id=NO_ID,
@@ -65,39 +79,58 @@ _SCHEDULED = Shape(
     scheduled_end_time=NO_TIME,
     privacy_level=default(integer, 2),
     status=default(integer, 1),
-    entity_type=required(integer),
+    entity_type=required(one_of((1, 2, 3))),
     entity_id=NO_ID,
     entity_metadata=default(OBJECT, None),
     image=NO_TEXT,
 )
-_ATTENDANCE = Shape(guild_scheduled_event_id=ID, user_id=ID)
-_RULE = Shape(
-    id=ID,
-    name=required(text),
-    creator_id=ID,
-    event_type=default(integer, 1),
-    trigger_type=required(integer),
-    trigger_metadata=default(OBJECT, {}),
-    actions=default(many(OBJECT), ()),
-    enabled=TRUE,
-    exempt_roles=IDS,
-    exempt_channels=IDS,
+_ELSEWHERE = Shape(
+    scheduled_end_time=required(timestamp),
+    entity_metadata=default(Shape(location=EMPTY_TEXT), {"location": ""}),
 )
+_SCHEDULED = Varying(
+    _ANY_SCHEDULED,
+    "entity_type",
+    {1: Shape(channel_id=ID), 2: Shape(channel_id=ID), 3: _ELSEWHERE},
+)
+_ATTENDANCE = Shape(guild_scheduled_event_id=ID, user_id=ID)
 _SOUND = Shape(
     sound_id=ID,
     name=required(text),
-    volume=default(lambda volume: volume, 1.0),
+    volume=default(_volume, 1.0),
     emoji_id=NO_ID,
     emoji_name=NO_TEXT,
     available=TRUE,
 )
-_INTEGRATION = Shape(
+_ANY_INTEGRATION = Shape(
     id=ID,
     name=required(text),
     type=required(text),
     enabled=TRUE,
     account=required(Shape(id=required(text), name=required(text))),
     user=optional(USER),
+)
+_APPLICATION = Shape(
+    id=ID,
+    name=required(text),
+    icon=NO_TEXT,
+    description=EMPTY_TEXT,
+    summary=EMPTY_TEXT,
+    bot=optional(USER),
+)
+_STREAM = Shape(
+    revoked=FALSE,
+    syncing=FALSE,
+    synced_at=default(timestamp, UNKNOWN_TIME),
+    enable_emoticons=FALSE,
+    expire_behavior=ZERO,
+    expire_grace_period=ZERO,
+    subscriber_count=ZERO,
+)
+_INTEGRATION = Varying(
+    _ANY_INTEGRATION,
+    "type",
+    {"discord": Shape(application=required(_APPLICATION)), "twitch": _STREAM, "youtube": _STREAM},
 )
 
 CARRIED: dict[str, Shape] = {
@@ -120,13 +153,7 @@ CARRIED: dict[str, Shape] = {
     "PRESENCE_UPDATE": PRESENCE,
     "THREAD_MEMBER_UPDATE": Shape(THREAD_MEMBER, id=ID),
     "GUILD_BAN_REMOVE": _OF_USER,
-    "GUILD_AUDIT_LOG_ENTRY_CREATE": Shape(
-        id=ID,
-        action_type=required(integer),
-        user_id=NO_ID,
-        target_id=default(lambda target: target if isinstance(target, str) else str(target), None),
-        changes=default(many(OBJECT), ()),
-    ),
+    "GUILD_AUDIT_LOG_ENTRY_CREATE": AUDIT_ENTRY,
     "WEBHOOKS_UPDATE": Shape(channel_id=ID),
     "INVITE_CREATE": Shape(
         channel_id=ID,
@@ -145,7 +172,7 @@ CARRIED: dict[str, Shape] = {
         user_id=ID,
         channel_id=NO_ID,
         member=optional(MEMBER),
-        session_id=default(text, ""),
+        session_id=EMPTY_TEXT,
         deaf=FALSE,
         mute=FALSE,
         self_deaf=FALSE,
@@ -154,7 +181,15 @@ CARRIED: dict[str, Shape] = {
         suppress=FALSE,
         request_to_speak_timestamp=NO_TIME,
     ),
-    "VOICE_CHANNEL_EFFECT_SEND": Shape(channel_id=ID, user_id=ID),
+    "VOICE_CHANNEL_EFFECT_SEND": Shape(
+        channel_id=ID,
+        user_id=ID,
+        emoji=optional(PARTIAL_EMOJI),
+        animation_type=default(integer, 1),
+        animation_id=ZERO,
+        sound_id=optional(snowflake),
+        sound_volume=default(_volume, 1.0),
+    ),
     "VOICE_CHANNEL_STATUS_UPDATE": Shape(id=ID, status=NO_TEXT),
     "VOICE_CHANNEL_START_TIME_UPDATE": Shape(id=ID, voice_start_time=default(seconds, None)),
     "STAGE_INSTANCE_CREATE": _STAGE,
@@ -173,21 +208,10 @@ CARRIED: dict[str, Shape] = {
     "INTEGRATION_CREATE": _INTEGRATION,
     "INTEGRATION_UPDATE": _INTEGRATION,
     "INTEGRATION_DELETE": Shape(id=ID, application_id=optional(snowflake)),
-    "AUTO_MODERATION_RULE_CREATE": _RULE,
-    "AUTO_MODERATION_RULE_UPDATE": _RULE,
-    "AUTO_MODERATION_RULE_DELETE": _RULE,
-    "AUTO_MODERATION_ACTION_EXECUTION": Shape(
-        action=required(Shape(type=required(integer), metadata=default(OBJECT, {}))),
-        rule_id=ID,
-        rule_trigger_type=required(integer),
-        user_id=ID,
-        channel_id=optional(snowflake),
-        message_id=optional(snowflake),
-        alert_system_message_id=optional(snowflake),
-        content=default(text, ""),
-        matched_keyword=NO_TEXT,
-        matched_content=NO_TEXT,
-    ),
+    "AUTO_MODERATION_RULE_CREATE": RULE,
+    "AUTO_MODERATION_RULE_UPDATE": RULE,
+    "AUTO_MODERATION_RULE_DELETE": RULE,
+    "AUTO_MODERATION_ACTION_EXECUTION": RULE_EXECUTION,
 }
 """Events that change nothing Shardline remembers."""
 
@@ -234,14 +258,27 @@ CHANGING: dict[str, Shape] = {
 """Events that change a server's state. An update is checked again once it is merged."""
 
 
+def place_threads(message: Payload | None, server_id: int) -> None:
+    """Name the server in the threads that a completed message holds: hikari looks for it there."""
+    while message is not None:
+        if "thread" in message:
+            message["thread"]["guild_id"] = str(server_id)
+        message = message.get("referenced_message")
+
+
 def complete(event_type: str, data: Payload, server_id: int, time: int | None = None) -> Payload:
     """A carried event's data in Discord's shape. Raises `MisfitError`."""
     payload = CARRIED[event_type](data)
     if server_id:
         payload["guild_id"] = str(server_id)
+        if CARRIED[event_type] is MESSAGE:
+            place_threads(payload, server_id)
     else:
         payload.pop("guild_id", None)
         payload.pop("member", None)
+        if CARRIED[event_type] is MESSAGE:
+            # discord.js drops a message in a channel that it has not seen, unless it has this.
+            payload["channel_type"] = int(ChannelType.DM)
     if event_type == "TYPING_START":
         payload.setdefault("timestamp", (now_ms() if time is None else time) // 1000)
     return payload

@@ -1,5 +1,6 @@
 """Discord's objects: what the chat service must send of each, and what Shardline fills in."""
 
+from itertools import count
 from typing import Any
 
 from shardline.schemas.codes import SERVER_CHANNEL_TYPES, THREAD_TYPES, VOICE_TYPES
@@ -7,6 +8,7 @@ from shardline.schemas.ids import EPOCH_MS, created_ms
 from shardline.schemas.json_text import Payload
 from shardline.schemas.limits import OVERWRITES_PER_CHANNEL
 from shardline.schemas.shape import (
+    MisfitError,
     Shape,
     bits,
     boolean,
@@ -25,16 +27,31 @@ from shardline.schemas.shape import (
 
 UNKNOWN_TIME = to_timestamp(EPOCH_MS)
 """Stands in where libraries demand a time that the chat service did not give."""
+NEVER = "9999-01-01T00:00:00.000000+00:00"
+"""The expiry of a poll that has none: null ends a discord.py bot."""
 
 ID = required(snowflake)
 NO_ID = default(snowflake, None)
 NO_TEXT = default(text, None)
+EMPTY_TEXT = default(text, "")
 NO_TIME = default(timestamp, None)
 ZERO = default(integer, 0)
 FALSE = default(boolean, False)
 TRUE = default(boolean, True)
 IDS = default(many(snowflake), ())
 OBJECT = Shape()
+
+
+class Varying(Shape):
+    """A shape that has more fields for some values of its field `by`."""
+
+    def __init__(self, base: Shape, by: str, variants: dict[Any, Shape]) -> None:
+        super().__init__(base)
+        self._by, self._variants = by, variants
+
+    def __call__(self, value: Any) -> Payload:
+        out = super().__call__(value)
+        return self._variants.get(out[self._by], OBJECT)(out)
 
 
 def creation_time(fields: Payload) -> str:
@@ -134,7 +151,7 @@ THREAD_METADATA = Shape(
     invitable=TRUE,
     auto_archive_duration=default(integer, 1440),
     archive_timestamp=default(timestamp, UNKNOWN_TIME),
-    create_timestamp=optional(timestamp),
+    create_timestamp=default(timestamp, UNKNOWN_TIME),
 )
 
 # `type` has no default: a private thread must not pass for a public one.
@@ -162,7 +179,9 @@ THREAD_MEMBER = Shape(
     member=optional(MEMBER),
 )
 
-PARTIAL_EMOJI = Shape(id=NO_ID, name=NO_TEXT)
+PARTIAL_EMOJI = Varying(
+    Shape(id=NO_ID, name=NO_TEXT, animated=FALSE), "id", {None: Shape(name=required(text))}
+)
 EMOJI = Shape(
     id=ID,
     name=required(text),
@@ -178,7 +197,7 @@ STICKER = Shape(
     STICKER_ITEM,
     guild_id=optional(snowflake),
     description=NO_TEXT,
-    tags=default(text, ""),
+    tags=EMPTY_TEXT,
     type=default(integer, 2),
     available=TRUE,
 )
@@ -228,25 +247,57 @@ ATTACHMENT = Shape(
     proxy_url=default(text, lambda attachment: attachment["url"]),
     size=ZERO,
 )
-_POLL_MEDIA = Shape(text=optional(text), emoji=optional(PARTIAL_EMOJI))
+_POLL_MEDIA = Shape(text=EMPTY_TEXT, emoji=optional(PARTIAL_EMOJI))
 POLL = Shape(
     question=required(_POLL_MEDIA),
     answers=required(many(Shape(answer_id=required(integer), poll_media=required(_POLL_MEDIA)))),
-    expiry=NO_TIME,
+    expiry=default(timestamp, NEVER),
     allow_multiselect=FALSE,
     layout_type=default(integer, 1),
+    results=optional(
+        Shape(
+            is_finalized=FALSE,
+            answer_counts=default(
+                many(Shape(id=required(integer), count=required(integer), me_voted=FALSE)), ()
+            ),
+        )
+    ),
 )
+_EMBED = Shape(
+    type=default(text, "rich"), fields=optional(many(Shape(name=EMPTY_TEXT, value=EMPTY_TEXT)))
+)
+
+
+def _components(value: Any) -> list[Payload]:
+    """Check a tree of components, and number those without an id as Discord does."""
+    found: list[Payload] = []
+
+    def visit(component: Any) -> Payload:
+        out = _COMPONENT(component)
+        found.append(out)
+        out |= Shape(components=optional(many(visit)), accessory=optional(visit))(out)
+        return out
+
+    roots: list[Payload] = many(visit)(value)
+    taken = {component.get("id") for component in found}
+    free = (number for number in count(1) if number not in taken)
+    for component in found:
+        component["id"] = component.get("id") or next(free)
+    return roots
+
+
+_COMPONENT = Shape(type=required(integer), id=optional(integer))
 _MESSAGE_BODY = Shape(
     type=ZERO,
-    content=default(text, ""),
+    content=EMPTY_TEXT,
     timestamp=default(timestamp, UNKNOWN_TIME),
     edited_timestamp=NO_TIME,
     flags=ZERO,
     mentions=default(many(Shape(USER, member=optional(PARTIAL_MEMBER))), ()),
     mention_roles=IDS,
     attachments=default(many(ATTACHMENT), ()),
-    embeds=default(many(Shape(type=default(text, "rich"))), ()),
-    components=default(many(OBJECT), ()),
+    embeds=default(many(_EMBED), ()),
+    components=default(_components, ()),
     sticker_items=optional(many(STICKER_ITEM)),
     poll=optional(POLL),
 )
@@ -280,7 +331,17 @@ MESSAGE: Shape = Shape(
     referenced_message=nullable(_referenced),
     message_snapshots=optional(many(Shape(message=required(_MESSAGE_BODY)))),
     thread=optional(THREAD),
+    reactions=optional(
+        many(Shape(emoji=required(PARTIAL_EMOJI), count=required(integer), me=FALSE))
+    ),
 )
+
+
+def _milliseconds(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < 2**45:
+        raise MisfitError("expected whole milliseconds since 1970")
+    return value
+
 
 STATUSES = ("online", "idle", "dnd", "offline")
 PRESENCE = Shape(
@@ -292,7 +353,7 @@ PRESENCE = Shape(
                 name=required(text),
                 type=ZERO,
                 application_id=optional(snowflake),
-                created_at=default(lambda ms: ms, EPOCH_MS),
+                created_at=default(_milliseconds, EPOCH_MS),
             )
         ),
         (),
