@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.services", "tests.support.platform"]
 
 # Seeded, so that a failure repeats; without deadlines, so that a busy machine causes none.
 settings.register_profile(

@@ -23,6 +23,7 @@ Place: TypeAlias = tuple[str, int]
 BEGINNING = int(confluent_kafka.OFFSET_BEGINNING)
 
 _LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+_RETRY_SECONDS = 0.1
 _BATCH_RECORDS = 500
 _QUEUE_KILOBYTES = 16 * 1024
 
@@ -178,6 +179,9 @@ class Archive:
         self._reader = ThreadPoolExecutor(1, "kafka-archive")
 
     async def __aenter__(self) -> Self:
+        # A first request that races the client's own bootstrap can stall for seconds.
+        with contextlib.suppress(KafkaException):
+            await asyncio.to_thread(self._admin.list_topics, timeout=self._timeout)
         return self
 
     async def __aexit__(self, *_exc: object) -> None:
@@ -186,15 +190,25 @@ class Archive:
 
     async def ends(self, places: Iterable[Place]) -> dict[Place, int]:
         """The offset that each partition's next record will get. Raises `ReadError`."""
-        asked = {TopicPartition(*place): _LATEST for place in places}
-        if not asked:
+        wanted = list(places)
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                return await self._ask_ends(wanted, max(0.1, deadline - time.monotonic()))
+            except ReadError:
+                # A partition has no leader for a moment after it is made or its broker starts.
+                if time.monotonic() + _RETRY_SECONDS >= deadline:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _ask_ends(self, places: list[Place], timeout: float) -> dict[Place, int]:
+        if not places:
             return {}
-        answers = self._admin.list_offsets(asked, request_timeout=self._timeout)
-        # Waiting on all of them keeps a failure from being logged as never retrieved.
-        results = await asyncio.gather(
-            *(asyncio.shield(asyncio.wrap_future(answer)) for answer in answers.values()),
-            return_exceptions=True,
-        )
+        asked = {TopicPartition(*place): _LATEST for place in places}
+        answers = self._admin.list_offsets(asked, request_timeout=timeout)
+        # Cancelling these futures would break librdkafka's callback, so wait on them from outside.
+        pending = [asyncio.wrap_future(answer) for answer in answers.values()]
+        results = await asyncio.shield(asyncio.gather(*pending, return_exceptions=True))
         ends = {}
         for place, result in zip(answers, results, strict=True):
             if isinstance(result, BaseException):

@@ -1,0 +1,184 @@
+"""Which bots get an event, and in what form."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from shardline.entitlement.intents import GATES, Gate, installed_intents
+from shardline.entitlement.permissions import bot_permissions, is_served
+from shardline.entitlement.redaction import EVENTS_WITH_CONTENT, exempt_readers, redact
+from shardline.schemas.flags import EPHEMERAL_MESSAGE, Intent, Permission
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import ServerState
+
+Readers = tuple[int, ...]
+"""Application ids, in rising order."""
+
+
+class View(NamedTuple):
+    """One form of an event. A session takes the first view whose intents it has declared."""
+
+    readers: Readers
+    intents: int
+    payload: Payload
+
+
+class Access:
+    """Who may see what in one version of a server, worked out once for each channel.
+
+    A stored timeout counts as running: whoever owns the state clears it when it ends.
+    """
+
+    def __init__(self, state: ServerState) -> None:
+        self.state = state
+        self.served: Readers = tuple(
+            sorted(bot for bot in state.installations if is_served(state, bot))
+        )
+        self._permissions: dict[tuple[int | None, int], int] = {}
+        self._readers: dict[tuple[int | None, int, int], Readers] = {}
+
+    def permissions(self, bot: int, channel_id: int | None) -> int:
+        bits = self._permissions.get((channel_id, bot))
+        if bits is None:
+            channel = None if channel_id is None else self.state.channels.get(channel_id)
+            if channel is None and channel_id is not None:
+                return 0
+            bits = self._permissions[channel_id, bot] = bot_permissions(self.state, bot, channel, 0)
+        return bits
+
+    def sees(self, bot: int, channel_id: int) -> bool:
+        return bool(self.permissions(bot, channel_id) & Permission.VIEW_CHANNEL)
+
+    def holds(self, bot: int, intents: int) -> bool:
+        return installed_intents(self.state.installations[bot]) & intents == intents
+
+    def readers(self, channel_id: int | None, intents: int, any_permission: int = 0) -> Readers:
+        key = (channel_id, intents, any_permission)
+        found = self._readers.get(key)
+        if found is None:
+            found = self._readers[key] = tuple(
+                bot
+                for bot in self.served
+                if self.holds(bot, intents)
+                and (channel_id is None or self.sees(bot, channel_id))
+                and (not any_permission or self.permissions(bot, channel_id) & any_permission)
+            )
+        return found
+
+
+def channel_of(event_type: str, payload: Payload) -> int | None:
+    """The channel that a bot must be able to see, if the event has one."""
+    given = payload.get(GATES[event_type].channel_field)
+    return int(given) if isinstance(given, str) and given.isdecimal() else None
+
+
+def server_views(access: Access, event_type: str, payload: Payload) -> list[View]:
+    """The views of a server's event. A type that is not in the intent table has none."""
+    gate = GATES.get(event_type)
+    if gate is None:
+        return []
+    channel_id = channel_of(event_type, payload)
+    if event_type in EVENTS_WITH_CONTENT:
+        return _content_views(access, gate, channel_id, event_type, payload)
+    views = []
+    if gate.intent is not None:
+        readers = access.readers(channel_id, gate.intent, gate.any_permission)
+        views.append(View(readers, gate.intent, payload))
+    if gate.own is not None:
+        views += own_views(access.readers(channel_id, gate.own), event_type, payload)
+    return [view for view in views if view.readers]
+
+
+def own_views(candidates: Iterable[int], event_type: str, payload: Payload) -> list[View]:
+    """What each candidate learns of an event that is about itself, without the members intent."""
+    intents = GATES[event_type].own or 0
+    own = ((bot, _own_part(event_type, payload, str(bot))) for bot in candidates)
+    return [View((bot,), intents, part) for bot, part in own if part is not None]
+
+
+def direct_views(bot: int, event_type: str, payload: Payload) -> list[View]:
+    """A bot reads its direct messages whole, whatever it has been approved for."""
+    gate = GATES.get(event_type)
+    if gate is None or gate.direct is None:
+        return []
+    if _quoted_channels(payload):
+        payload = _without(payload, "referenced_message")
+    return [View((bot,), gate.direct, payload)]
+
+
+def narrowed(views: Iterable[View], keep: Callable[[int], bool]) -> list[View]:
+    kept = (view._replace(readers=tuple(filter(keep, view.readers))) for view in views)
+    return [view for view in kept if view.readers]
+
+
+def _own_part(event_type: str, payload: Payload, bot: str) -> Payload | None:
+    if event_type == "THREAD_MEMBERS_UPDATE":
+        added = [member for member in payload["added_members"] if member["user_id"] == bot]
+        removed = [user for user in payload["removed_member_ids"] if user == bot]
+        own = {"added_members": added, "removed_member_ids": removed}
+        return payload | own if added or removed else None
+    subject = payload["user"]["id"] if event_type == "GUILD_MEMBER_UPDATE" else payload["user_id"]
+    return payload if subject == bot else None
+
+
+def _content_views(
+    access: Access, gate: Gate, channel_id: int | None, event_type: str, payload: Payload
+) -> list[View]:
+    assert gate.intent is not None
+    is_message = gate.direct is not None
+    ephemeral = is_message and payload["flags"] & EPHEMERAL_MESSAGE
+    intent = Intent.DIRECT_MESSAGES if ephemeral else gate.intent
+    readers = access.readers(channel_id, intent, gate.any_permission)
+    whole = access.readers(channel_id, intent | Intent.MESSAGE_CONTENT, gate.any_permission)
+    if not readers:
+        return []
+    quoted = _quoted_channels(payload) if is_message else ()
+    if ephemeral:
+        payload = _without(payload, "guild_id", "member")
+    views = _by_content(readers, whole, intent, event_type, payload)
+    if quoted:
+        unquoted = _without(payload, "referenced_message")
+        blind = {bot for bot in readers if not all(access.sees(bot, id_) for id_ in quoted)}
+        views = narrowed(views, lambda bot: bot not in blind) + narrowed(
+            _by_content(readers, whole, intent, event_type, unquoted), blind.__contains__
+        )
+    if ephemeral:
+        owner = int(payload.get("application_id") or payload["author"]["id"])
+        views = narrowed(views, lambda bot: bot == owner)
+    return views
+
+
+def _by_content(
+    readers: Readers, whole: Readers, intent: int, event_type: str, payload: Payload
+) -> list[View]:
+    """The whole event, then its redacted forms, which also serve sessions without the intent."""
+    views = [View(whole, intent | Intent.MESSAGE_CONTENT, payload)] if whole else []
+    exempt = exempt_readers(event_type, payload).intersection(readers)
+    if exempt:
+        readers = tuple(bot for bot in readers if bot not in exempt)
+        groups: list[View] = []
+        for bot in sorted(exempt):
+            form = redact(event_type, payload, bot)
+            same = next((n for n, view in enumerate(groups) if view.payload == form), None)
+            if same is None:
+                groups.append(View((bot,), intent, form))
+            else:
+                groups[same] = View((*groups[same].readers, bot), intent, form)
+        views += groups
+    if readers:
+        views.append(View(readers, intent, redact(event_type, payload, None)))
+    return views
+
+
+def _quoted_channels(message: Payload) -> set[int]:
+    """The other channels from which a message brings messages along."""
+    channels = set()
+    quoted = message.get("referenced_message") if "author" in message else None
+    while isinstance(quoted, dict):
+        if quoted.get("channel_id") != message["channel_id"]:
+            channels.add(int(quoted["channel_id"]))
+        quoted = quoted.get("referenced_message")
+    return channels
+
+
+def _without(payload: Payload, *names: str) -> Payload:
+    return {name: value for name, value in payload.items() if name not in names}

@@ -1,0 +1,161 @@
+"""IDENTIFY and RESUME: deciding whether a socket gets a session, and building it."""
+
+import re
+import secrets
+from dataclasses import dataclass
+
+from redis.exceptions import RedisError
+
+from shardline.gateway.authority import Authority
+from shardline.gateway.commands import Identify, ProtocolError, Resume
+from shardline.gateway.cursor import Checkpoint, Membership
+from shardline.gateway.lanes import Lanes
+from shardline.gateway.link import Link
+from shardline.gateway.roster import Roster
+from shardline.gateway.session import Session
+from shardline.gateway.settings import GatewaySettings
+from shardline.gateway.summaries import Confirmed, Identity, Summaries, Summary, digest_token
+from shardline.registry.applications import Application
+from shardline.registry.store import Registry, RegistryUnavailableError
+from shardline.schemas import json_text
+from shardline.schemas.codes import CloseCode
+from shardline.schemas.commits import SnapshotRequest
+from shardline.schemas.flags import PRIVILEGED_INTENTS, Intent, names
+from shardline.schemas.ids import now_ms, shard_of
+from shardline.schemas.limits import SERVERS_PER_SHARD
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.lanes import lane_of_shard, recommended_shards
+from shardline.topics.producer import Producer, SendError, commit_record
+from shardline.topics.tail import ExpiredError, ReadError
+
+_SESSION_ID = re.compile(r"[0-9a-f]{32}")
+_READY_SEQUENCE = 1
+
+
+class RefusedError(Exception):
+    """Answer with op 9: the bot must identify afresh. The message is a metric's label."""
+
+
+@dataclass
+class Admission:
+    """Both ways in raise `RefusedError` or `ProtocolError`."""
+
+    settings: GatewaySettings
+    registry: Registry
+    authority: Authority
+    summaries: Summaries
+    roster: Roster
+    lanes: Lanes
+    producer: Producer
+
+    async def identify(self, command: Identify, link: Link, version: int) -> tuple[Session, bytes]:
+        """A session at the start of its lane, and the payload of its READY."""
+        try:
+            return await self._identify(command, link, version)
+        except RegistryUnavailableError:
+            raise RefusedError("no_registry") from None
+        except (ReadError, SendError):
+            raise RefusedError("no_kafka") from None
+
+    async def resume(self, command: Resume, link: Link) -> tuple[Session, int]:
+        """A session that this node now owns, and the lane offset at which its replay ends.
+
+        It never asks the registry, and a refusal leaves the real session as it was.
+        """
+        try:
+            return await self._resume(command, link)
+        except ExpiredError:
+            raise RefusedError("expired") from None
+        except (RedisError, ReadError):
+            # The session may be sound, so op 9 would throw it away for nothing.
+            raise ProtocolError(CloseCode.UNKNOWN_ERROR, "cannot resume now: try again") from None
+
+    async def _identify(self, command: Identify, link: Link, version: int) -> tuple[Session, bytes]:
+        application = await self.registry.authenticate(command.token)
+        if application is None or application.suspended:
+            reason = "the application is suspended" if application else "the token is not valid"
+            raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, reason)
+        shard = command.shard or (0, 1)
+        _check_request(application, command.intents, shard)
+        spread, lane_count = application.spread, self.settings.lanes
+        lane = await self.lanes.open(lane_of_shard(application.id, shard[0], spread, lane_count))
+        # Fixed before the servers are read: an install is then in the list, or on the lane.
+        offset = lane.position
+        everywhere = await self.registry.declare_session(application.id, command.intents)
+        servers = [server for server in everywhere if shard_of(server, shard[1]) == shard[0]]
+        if len(servers) > SERVERS_PER_SHARD:
+            reason = f"use at least {recommended_shards(len(everywhere), spread)} shards"
+            raise ProtocolError(CloseCode.SHARDING_REQUIRED, reason)
+
+        session_id = secrets.token_hex(16)
+        request = SnapshotRequest(application.id, session_id, command.intents, spread)
+        catalogue = Catalogue(self.settings)
+        await self.producer.send([commit_record(catalogue, request.to(id_)) for id_ in servers])
+        identity = Identity(
+            session_id=session_id,
+            application_id=application.id,
+            token_digest=digest_token(session_id, command.token),
+            token_generation=application.token_generation,
+            intents=command.intents,
+            shard=shard,
+            spread=spread,
+            lanes=lane_count,
+        )
+        start = Checkpoint(_READY_SEQUENCE, offset, {}, dict.fromkeys(servers, Membership.AWAITED))
+        summary = Summary(identity, Confirmed(start, _READY_SEQUENCE, now_ms()))
+        session = Session(
+            summary, _READY_SEQUENCE, lane, link, self.authority.floors, self.settings
+        )
+        await self.roster.save_now(session)
+        ready = {
+            "v": version,
+            "user": application.user_payload(),
+            "application": {"id": str(application.id), "flags": application.flags},
+            "guilds": [{"id": str(server), "unavailable": True} for server in servers],
+            "session_id": session_id,
+            "session_type": "normal",
+            "resume_gateway_url": self.settings.gateway_url,
+            "private_channels": (),
+            "relationships": (),
+            "presences": (),
+        }
+        return session, json_text.encode(ready | ({"shard": shard} if command.shard else {}))
+
+    async def _resume(self, command: Resume, link: Link) -> tuple[Session, int]:
+        session_id, sequence = command.session_id, command.sequence
+        if session_id is None or sequence is None or not _SESSION_ID.fullmatch(session_id):
+            raise RefusedError("unknown")
+        summary = await self.summaries.load(session_id)
+        if summary is None or not summary.identity.belongs_to(command.token):
+            raise RefusedError("unknown")
+        who, confirmed = summary.identity, summary.confirmed
+        if not self.authority.admits(who.application_id, who.token_generation):
+            reason = "the token was reset, or the application suspended"
+            raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, reason)
+        if who.lanes != self.settings.lanes:
+            raise RefusedError("lanes_changed")
+        too_old = now_ms() - confirmed.time > self.settings.replay_limit * 1000
+        if too_old or sequence < confirmed.least_sequence:
+            raise RefusedError("expired")
+        lane = await self.lanes.open(
+            lane_of_shard(who.application_id, who.shard[0], who.spread, who.lanes)
+        )
+        end = await self.lanes.end_of(lane.place)
+        session = Session(summary, sequence, lane, link, self.authority.floors, self.settings)
+        if not await session.find_place(end):
+            raise RefusedError("wrong_sequence")
+        epoch = await self.summaries.claim(session_id, self.roster.lease_seconds)
+        if epoch is None:
+            raise RefusedError("unknown")
+        session.epoch = epoch
+        return session, end
+
+
+def _check_request(application: Application, intents: int, shard: tuple[int, int]) -> None:
+    unapproved = intents & PRIVILEGED_INTENTS & ~application.approved_intents
+    if unapproved:
+        reason = f"not approved: {', '.join(names(Intent, unapproved))}"
+        raise ProtocolError(CloseCode.DISALLOWED_INTENTS, reason)
+    if shard[1] % application.spread:
+        code = CloseCode.SHARDING_REQUIRED if shard[1] == 1 else CloseCode.INVALID_SHARD
+        raise ProtocolError(code, f"the shard count must be a multiple of {application.spread}")

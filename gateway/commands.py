@@ -1,0 +1,184 @@
+"""The frames that a bot sends, parsed. A frame that does not fit raises `ProtocolError`."""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from shardline.schemas import json_text
+from shardline.schemas.codes import CloseCode, Opcode
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.flags import ALL_INTENTS
+from shardline.schemas.ids import parse_id
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import CLIENT_FRAME_BYTES, MEMBERS_PER_QUERY, NONCE_BYTES
+
+_MOST_SHARDS = 1 << 20
+_STATUSES = ("online", "idle", "dnd", "offline")
+_ACTIVITY_CHARACTERS = 128
+
+
+class ProtocolError(Exception):
+    def __init__(self, code: CloseCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class Heartbeat(Struct, frozen=True):
+    sequence: int | None
+
+
+class Presence(Struct, frozen=True):
+    status: str
+    activities: list[Payload]
+
+
+class Identify(Struct, frozen=True):
+    token: str
+    intents: int
+    shard: tuple[int, int] | None
+    presence: Presence | None
+
+    def __repr__(self) -> str:
+        return "Identify(...)"
+
+
+class Resume(Struct, frozen=True):
+    token: str
+    session_id: str | None
+    sequence: int | None
+    """None if what was sent cannot be a sequence number."""
+
+    def __repr__(self) -> str:
+        return "Resume(...)"
+
+
+class RequestMembers(Struct, frozen=True):
+    server_id: int
+    query: str
+    limit: int
+    user_ids: tuple[int, ...] | None
+    presences: bool
+    nonce: str | None
+
+    @property
+    def wants_everyone(self) -> bool:
+        return self.user_ids is None and not self.query
+
+
+class Unserved(Struct, frozen=True):
+    """A valid request about voice, which Shardline does not carry."""
+
+
+Command: TypeAlias = Heartbeat | Identify | Resume | Presence | RequestMembers | Unserved
+
+
+def read_frame(frame: bytes | str) -> tuple[Opcode, Any]:
+    raw = frame.encode() if isinstance(frame, str) else frame
+    if len(raw) > CLIENT_FRAME_BYTES:
+        raise _undecodable(f"a frame may have {CLIENT_FRAME_BYTES} bytes")
+    try:
+        fields = json_text.decode(raw)
+    except MalformedError as error:
+        raise _undecodable(str(error)) from None
+    if not isinstance(fields, dict) or type(fields.get("op")) is not int:
+        raise _undecodable("a frame is an object with an integer op")
+    if fields["op"] not in _PARSERS:
+        raise ProtocolError(CloseCode.UNKNOWN_OPCODE, "bots do not send that opcode")
+    return Opcode(fields["op"]), fields.get("d")
+
+
+def parse(opcode: Opcode, data: Any) -> Command:
+    if opcode is not Opcode.HEARTBEAT and not isinstance(data, dict):
+        raise _undecodable("d must be an object")
+    command: Command = _PARSERS[opcode](data)
+    return command
+
+
+def _undecodable(reason: str) -> ProtocolError:
+    return ProtocolError(CloseCode.DECODE_ERROR, reason)
+
+
+def _sequence(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**63 else None
+
+
+def _token(data: Payload) -> str:
+    token = data.get("token")
+    if not isinstance(token, str):
+        raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, "d.token must be a string")
+    return token
+
+
+def _identify(data: Payload) -> Identify:
+    token, intents, shard = _token(data), data.get("intents"), data.get("shard")
+    if type(intents) is not int or intents < 0 or intents & ~ALL_INTENTS:
+        raise ProtocolError(CloseCode.INVALID_INTENTS, "d.intents must hold only known intent bits")
+    if shard is not None and not (
+        isinstance(shard, list)
+        and [type(number) for number in shard] == [int, int]
+        and 0 <= shard[0] < shard[1] <= _MOST_SHARDS
+    ):
+        raise ProtocolError(CloseCode.INVALID_SHARD, "d.shard must be [id, count], id below count")
+    given = data.get("presence")
+    # discordgo sends an empty presence with every IDENTIFY.
+    presence = _presence(given) if isinstance(given, dict) and given.get("status") else None
+    return Identify(token, intents, (shard[0], shard[1]) if shard else None, presence)
+
+
+def _resume(data: Payload) -> Resume:
+    session_id = data.get("session_id")
+    named = session_id if isinstance(session_id, str) else None
+    return Resume(_token(data), named, _sequence(data.get("seq")))
+
+
+def _presence(data: Payload) -> Presence:
+    status = data.get("status") or "online"
+    if not isinstance(status, str):
+        raise _undecodable("d.status must be a string")
+    given = data.get("activities") or [data.get("game")]  # hikari and discordgo send `game`
+    if not isinstance(given, list):
+        raise _undecodable("d.activities must be an array")
+    activities = [_activity(item) for item in given[:1] if isinstance(item, dict)]
+    shown = "offline" if status == "invisible" else status if status in _STATUSES else "online"
+    return Presence(shown, [activity for activity in activities if activity.get("name")])
+
+
+def _activity(given: Payload) -> Payload:
+    """Bots may set only these fields."""
+    kind = given.get("type")
+    texts = {
+        name: given[name][:_ACTIVITY_CHARACTERS]
+        for name in ("name", "state", "url")
+        if isinstance(given.get(name), str)
+    }
+    return texts | {"type": kind if type(kind) is int and 0 <= kind <= 5 else 0}
+
+
+def _request_members(data: Payload) -> RequestMembers:
+    server = data.get("guild_id")
+    server_id = parse_id(server[0] if isinstance(server, list) and len(server) == 1 else server)
+    if server_id is None:
+        raise _undecodable("d.guild_id must be one id")
+    query, limit, nonce = data.get("query") or "", data.get("limit") or 0, data.get("nonce")
+    if not isinstance(query, str) or type(limit) is not int or limit < 0:
+        raise _undecodable("d.query must be a string and d.limit a whole number")
+    user_ids = None
+    if given := data.get("user_ids"):
+        parsed = [parse_id(user) for user in (given if isinstance(given, list) else [given])]
+        if None in parsed:
+            raise _undecodable("d.user_ids must be ids")
+        user_ids = tuple(dict.fromkeys(filter(None, parsed)))[:MEMBERS_PER_QUERY]
+    kept = nonce if isinstance(nonce, str) and len(nonce.encode()) <= NONCE_BYTES else None
+    return RequestMembers(server_id, query, limit, user_ids, data.get("presences") is True, kept)
+
+
+_PARSERS: dict[int, Any] = {
+    Opcode.HEARTBEAT: lambda data: Heartbeat(_sequence(data)),
+    Opcode.IDENTIFY: _identify,
+    Opcode.RESUME: _resume,
+    Opcode.PRESENCE_UPDATE: _presence,
+    Opcode.REQUEST_GUILD_MEMBERS: _request_members,
+    Opcode.VOICE_STATE_UPDATE: lambda _: Unserved(),
+    Opcode.REQUEST_SOUNDBOARD_SOUNDS: lambda _: Unserved(),
+    Opcode.REQUEST_CHANNEL_INFO: lambda _: Unserved(),
+}

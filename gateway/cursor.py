@@ -1,0 +1,143 @@
+"""A session's place on its lane. Its sequence numbers are a pure function of the lane's records."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from shardline.gateway.wire import Body
+from shardline.schemas.commits import DIRECT
+from shardline.schemas.deliveries import Effect, Entry
+from shardline.schemas.ids import shard_of
+
+
+class Membership(IntEnum):
+    """Where a server stands for one session. A server that is not listed is not joined."""
+
+    AWAITED = 0
+    """Named in READY. Only the answer to this session's own request counts."""
+    UNAVAILABLE = 1
+    OPEN = 2
+
+
+class Checkpoint(Struct, frozen=True):
+    sequence: int
+    offset: int
+    """Of the next lane record."""
+    marks: dict[str, tuple[int, int]]
+    """For each source partition, the offset and index of the last event that was taken."""
+    servers: dict[int, Membership]
+
+
+class Item:
+    """A lane entry as all the sessions of a node share it."""
+
+    __slots__ = ("_body", "entry", "mark", "source")
+
+    def __init__(self, source: str, entry: Entry) -> None:
+        self.source = source
+        self.entry = entry
+        self.mark = (entry.offset, entry.index)
+        self._body: Body | None = None
+
+    @property
+    def body(self) -> Body:
+        if self._body is None:
+            self._body = Body(self.entry.type, self.entry.payload)
+        return self._body
+
+
+class Cursor:
+    __slots__ = (
+        "_intents",
+        "_marks",
+        "_pieces",
+        "_session_id",
+        "_shard",
+        "offset",
+        "sequence",
+        "servers",
+    )
+
+    def __init__(
+        self, session_id: str, intents: int, shard: tuple[int, int], start: Checkpoint
+    ) -> None:
+        self._session_id = session_id
+        self._intents = intents
+        self._shard = shard
+        self.sequence = start.sequence
+        self.offset = start.offset
+        self.servers = dict(start.servers)
+        self._marks = dict(start.marks)
+        self._pieces: dict[str, list[Item]] = {}
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Call between records. None while only some parts of an event have been read."""
+        if self._pieces:
+            return None
+        return Checkpoint(self.sequence, self.offset, dict(self._marks), dict(self.servers))
+
+    def take(self, item: Item) -> Body | None:
+        """Offer an entry that names this session's application.
+
+        If it gives a body, `sequence` is now that dispatch's number.
+        """
+        entry = item.entry
+        if entry.intents & ~self._intents or item.mark <= self._marks.get(item.source, (-1, 0)):
+            return None
+        if entry.session_id is not None and entry.session_id != self._session_id:
+            return None
+        standing = self.servers.get(entry.server_id)
+        ordinary = entry.effect is Effect.EVENT
+        if not (ordinary and standing is Membership.OPEN) and not self._applies(entry, standing):
+            return None
+        payload = entry.payload
+        if entry.parts > 1:
+            joined = self._assemble(item)
+            if joined is None:
+                return None
+            payload = joined
+        self._marks[item.source] = item.mark
+        if not ordinary:
+            payload = self._move(entry, standing, payload)
+        if not payload:
+            return None
+        self.sequence += 1
+        return item.body if payload is entry.payload else Body(entry.type, payload)
+
+    def _applies(self, entry: Entry, standing: Membership | None) -> bool:
+        if entry.effect is Effect.EVENT:
+            return entry.server_id == DIRECT and self._shard[0] == 0
+        if standing is Membership.AWAITED:
+            return entry.session_id is not None
+        if entry.effect is Effect.OPEN:
+            mine = shard_of(entry.server_id, self._shard[1]) == self._shard[0]
+            return mine and standing is not Membership.OPEN
+        if entry.effect is Effect.SUSPEND:
+            return standing is Membership.OPEN
+        return standing is not None
+
+    def _move(self, entry: Entry, standing: Membership | None, payload: bytes) -> bytes:
+        if entry.effect is Effect.CLOSE:
+            del self.servers[entry.server_id]
+        elif entry.effect is Effect.SUSPEND:
+            self.servers[entry.server_id] = Membership.UNAVAILABLE
+        else:
+            self.servers[entry.server_id] = Membership.OPEN
+            # Libraries tell a new install from a known server by the absence of this key.
+            if payload and standing is not None:
+                return b'{"unavailable":false,' + payload[1:]
+        return payload
+
+    def _assemble(self, item: Item) -> bytes | None:
+        entry = item.entry
+        pieces = self._pieces.get(item.source, [])
+        if pieces and (pieces[0].mark, pieces[0].entry.view) != (item.mark, entry.view):
+            return None
+        if entry.part != len(pieces):  # a replay repeats the parts that were already read
+            return None
+        pieces.append(item)
+        if len(pieces) < entry.parts:
+            self._pieces[item.source] = pieces
+            return None
+        del self._pieces[item.source]
+        return b"".join(piece.entry.payload for piece in pieces)

@@ -1,0 +1,171 @@
+"""The lanes that this node tails, and handing their entries to the sessions that are up to date."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+import structlog
+
+from shardline.gateway.cursor import Item
+from shardline.gateway.history import History, LaneRecord, Segment
+from shardline.gateway.settings import GatewaySettings
+from shardline.schemas.ids import now_ms
+from shardline.telemetry import metrics
+from shardline.telemetry.jobs import raise_when, running
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.tail import Archive, Fetched, Place, ReadError, Tail
+
+log = structlog.get_logger()
+
+_FLUSH_EVENTS = 256
+
+
+class Reader(Protocol):
+    application_id: int
+
+    def offer(self, item: Item, generation: int) -> None: ...
+    def flush(self) -> None: ...
+    def lose_feed(self) -> None: ...
+
+
+class Lane:
+    def __init__(self, place: Place, position: int, history: History) -> None:
+        self.place = place
+        self.position = position
+        """The offset of the next record that the tail will bring."""
+        self.dead = False
+        self.holders: set[Reader] = set()
+        self.used_at = self.healthy_at = time.monotonic()
+        self._history = history
+        self._live: dict[int, list[Reader]] = {}
+        self._advanced = asyncio.Event()
+
+    def join(self, reader: Reader) -> None:
+        """From now on `reader` is offered every entry. It must have read up to `position`."""
+        self._live.setdefault(reader.application_id, []).append(reader)
+
+    def leave(self, reader: Reader) -> None:
+        self.holders.discard(reader)
+        self.used_at = time.monotonic()
+        others = [each for each in self._live.pop(reader.application_id, ()) if each is not reader]
+        if others:
+            self._live[reader.application_id] = others
+
+    async def segment_at(self, offset: int) -> Segment:
+        return await self._history.segment_at(self.place, offset, self.position)
+
+    async def reach(self, offset: int) -> None:
+        """Wait until the tail is at `offset`. Raises `ReadError` if the lane dies first."""
+        while self.position < offset:
+            if self.dead:
+                raise ReadError(f"{self.place[0]}[{self.place[1]}] cannot be read")
+            await self._advanced.wait()
+
+    def take(self, records: list[Fetched]) -> None:
+        waiting: set[Reader] = set()
+        unflushed = 0
+        for fetched in records:
+            self._history.append(self.place, self.position, fetched)
+            if self._live:
+                unflushed += self._offer(LaneRecord(fetched), waiting)
+            self.position = fetched.offset + 1
+            # Only between records: a flush can close a session, which takes its checkpoint.
+            if unflushed >= _FLUSH_EVENTS or fetched is records[-1]:
+                for reader in waiting:
+                    reader.flush()
+                waiting, unflushed = set(), 0
+        self._wake()
+
+    def die(self) -> None:
+        self.dead = True
+        for reader in list(self.holders):
+            reader.lose_feed()
+        self._wake()
+
+    def _wake(self) -> None:
+        self._advanced.set()
+        self._advanced = asyncio.Event()
+
+    def _offer(self, record: LaneRecord, waiting: set[Reader]) -> int:
+        live = self._live
+        audiences = [
+            [(reader, r.generation) for r in audience for reader in live.get(r.application_id, ())]
+            for audience in record.audiences
+        ]
+        for item in record.items:
+            for reader, generation in audiences[item.entry.audience]:
+                reader.offer(item, generation)
+        waiting.update(reader for audience in audiences for reader, _ in audience)
+        if record.items:
+            metrics.LANE_DELAY.observe(max(0, now_ms() - record.items[0].entry.time) / 1000)
+        return len(record.items)
+
+
+class Lanes:
+    def __init__(self, settings: GatewaySettings, archive: Archive) -> None:
+        self._settings = settings
+        self._catalogue = Catalogue(settings)
+        self._archive = archive
+        self._history = History(archive, settings.lane_memory_bytes)
+        self._lanes: dict[Place, Lane] = {}
+        self._asking: dict[Place, asyncio.Future[dict[Place, int]]] = {}
+        self.tail = Tail(settings, lambda place, records: self._lanes[place].take(records))
+
+    async def open(self, number: int) -> Lane:
+        """Starts tailing the lane if nobody has. Raises `ReadError`."""
+        place = self._catalogue.place_of(number)
+        if place not in self._lanes:
+            end = await self.end_of(place)
+            if place not in self._lanes:
+                self._lanes[place] = Lane(place, end, self._history)
+                self.tail.follow(place, end)
+        lane = self._lanes[place]
+        lane.used_at = time.monotonic()
+        return lane
+
+    async def end_of(self, place: Place) -> int:
+        """Where the lane ended at some time after this call. Callers share one request."""
+        earlier = self._asking.get(place)
+        if earlier is not None and not earlier.done():
+            await asyncio.wait([earlier])
+        asking = self._asking.get(place)
+        if asking is None or asking is earlier:
+            asking = self._asking[place] = asyncio.ensure_future(self._archive.ends([place]))
+            asking.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return (await asyncio.shield(asking))[place]
+
+    async def watch(self) -> None:
+        """Drops lanes that nobody has used for a while, and those that no longer advance."""
+        timeout = self._settings.feed_timeout
+        while True:
+            before = {lane: lane.position for lane in self._lanes.values()}
+            ends: dict[Place, int] = {}
+            with contextlib.suppress(ReadError, TimeoutError):
+                async with asyncio.timeout(timeout / 2):
+                    ends = await self._archive.ends(lane.place for lane in before)
+            await asyncio.sleep(min(5, timeout / 4))
+            now = time.monotonic()
+            for lane, position in before.items():
+                if lane.position > position or ends.get(lane.place) == position:
+                    lane.healthy_at = now
+                if now - lane.healthy_at > timeout:
+                    log.warning("a lane cannot be read; closing its sessions", lane=lane.place)
+                    self._drop(lane)
+                elif not lane.holders and now - lane.used_at > self._settings.resume_window + 60:
+                    self._drop(lane)
+
+    def _drop(self, lane: Lane) -> None:
+        del self._lanes[lane.place]
+        self.tail.drop(lane.place)
+        self._history.forget(lane.place)
+        lane.die()
+
+
+@asynccontextmanager
+async def open_lanes(settings: GatewaySettings, archive: Archive) -> AsyncIterator[Lanes]:
+    lanes = Lanes(settings, archive)
+    async with lanes.tail, running(lanes.watch(), raise_when(lanes.tail.failure)):
+        yield lanes

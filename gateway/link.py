@@ -1,0 +1,86 @@
+"""The writing end of one WebSocket. Messages go straight to the transport, many in one write."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+
+from aiohttp.abc import AbstractStreamWriter
+
+from shardline.gateway.wire import close_frame, new_encoder
+from shardline.telemetry import metrics
+
+WRITE_BYTES = 64 * 1024
+"""The most that waits in the transport, and so, with the kernel's share, before a heartbeat ACK."""
+
+_UNSENT_KERNEL_BYTES = 128 * 1024
+_GOODBYE_SECONDS = 30
+
+
+class Link:
+    __slots__ = ("_abort", "_transport", "_writer", "closed", "encoder", "on_close")
+
+    def __init__(self, transport: asyncio.Transport, writer: AbstractStreamWriter) -> None:
+        self._transport = transport
+        self._writer = writer
+        self._abort: asyncio.TimerHandle | None = None
+        self.encoder = new_encoder(None, shared=True)
+        self.closed = False
+        self.on_close: Callable[[int, str], None] | None = None
+        """Called when this side closes first."""
+        transport.set_write_buffer_limits(WRITE_BYTES, WRITE_BYTES // 4)
+        # Without it the kernel takes megabytes, which hides a slow reader and delays its ACKs.
+        with contextlib.suppress(AttributeError, OSError):
+            transport.get_extra_info("socket").setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_KERNEL_BYTES
+            )
+
+    @property
+    def writable(self) -> bool:
+        return not self.gone and self._transport.get_write_buffer_size() <= WRITE_BYTES
+
+    @property
+    def gone(self) -> bool:
+        return self.closed or self._transport.is_closing()
+
+    def write(self, messages: bytes) -> None:
+        if not self.gone:
+            self._transport.write(messages)
+
+    def send(self, payload: bytes) -> None:
+        """A payload that is not a dispatch. It overtakes the dispatches that wait."""
+        if not self.gone:
+            self._transport.write(self.encoder.control(payload))
+
+    async def wait_writable(self) -> None:
+        """Also returns when the socket is gone."""
+        while not self.gone and not self.writable:
+            with contextlib.suppress(ConnectionError):
+                await self._writer.drain()
+            await asyncio.sleep(0)
+
+    def close(self, code: int, reason: str) -> None:
+        """Say why, and give the bot a while to read that far before the socket is cut."""
+        if self.closed:
+            return
+        self.write(close_frame(code, reason))
+        self.closed = True
+        metrics.CLOSES.labels(int(code)).inc()
+        self._abort = asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, self.abort)
+        if self.on_close is not None:
+            self.on_close(code, reason)
+
+    def finish(self, peer_code: int | None) -> None:
+        """The bot has closed, with this code, or the socket is lost."""
+        if peer_code is not None:
+            self.write(close_frame(peer_code or 1000, ""))
+        self.closed, self.on_close = True, None
+        if self._abort is not None:
+            self._abort.cancel()
+        if self._transport.get_write_buffer_size():
+            self.abort()  # `close` would wait for a reader that may never come
+        else:
+            self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()

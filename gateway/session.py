@@ -1,0 +1,208 @@
+"""A session on this node: its cursor, the events that wait for its socket, and its checkpoint."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping
+
+from shardline.gateway.cursor import Cursor, Item
+from shardline.gateway.lanes import Lane
+from shardline.gateway.link import WRITE_BYTES, Link
+from shardline.gateway.settings import GatewaySettings
+from shardline.gateway.summaries import Confirmed, Summary
+from shardline.gateway.wire import Body
+from shardline.schemas.codes import CloseCode
+from shardline.schemas.deliveries import Effect
+from shardline.schemas.ids import now_ms
+from shardline.telemetry import metrics
+
+_NEVER_WITHHELD = 2**63
+
+
+class Session:
+    __slots__ = (
+        "_candidate",
+        "_cursor",
+        "_draining",
+        "_floors",
+        "_live",
+        "_queue",
+        "_queued_bytes",
+        "_settings",
+        "_told",
+        "application_id",
+        "confirmed",
+        "epoch",
+        "identity",
+        "lane",
+        "link",
+    )
+
+    def __init__(
+        self,
+        summary: Summary,
+        has: int,
+        lane: Lane,
+        link: Link,
+        floors: Mapping[int, Mapping[int, int]],
+        settings: GatewaySettings,
+    ) -> None:
+        """`has` is the last number that the bot received. Nothing up to it is sent again."""
+        self.identity = identity = summary.identity
+        self.application_id = identity.application_id
+        self.confirmed = summary.confirmed
+        self.epoch = 1
+        self.lane = lane
+        self.link = link
+        self._floors = floors
+        self._settings = settings
+        self._cursor = Cursor(
+            identity.session_id, identity.intents, identity.shard, summary.confirmed.checkpoint
+        )
+        self._candidate: Confirmed | None = None
+        self._told = has
+        self._live = False
+        # Each: the number, the dispatch, its server, and the generation it was written under.
+        self._queue: deque[tuple[int, Body, int, int]] = deque()
+        self._queued_bytes = 0
+        self._draining: asyncio.Task[None] | None = None
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.identity, self.confirmed)
+
+    def is_in(self, server_id: int) -> bool:
+        return server_id in self._cursor.servers
+
+    def offer(self, item: Item, generation: int) -> None:
+        cursor = self._cursor
+        body = cursor.take(item)
+        if body is not None and cursor.sequence > self._told:
+            entry = item.entry
+            if entry.effect is Effect.CLOSE or entry.effect is Effect.SUSPEND:
+                generation = _NEVER_WITHHELD
+            self._queue.append((cursor.sequence, body, entry.server_id, generation))
+            self._queued_bytes += len(body.plain)
+
+    def say(self, event_type: str, payload: bytes) -> None:
+        """A dispatch that is not on the lane. It repeats the last number."""
+        body = Body(event_type, payload)
+        self._queue.append((max(self._cursor.sequence, self._told), body, 0, _NEVER_WITHHELD))
+        self._queued_bytes += len(body.plain)
+        self.flush()
+
+    def flush(self) -> None:
+        """Write what the socket will take now, and leave a task to write the rest."""
+        if self._draining is None:
+            self._write()
+        if not self._queue or self.link.gone:
+            return
+        limits = self._settings
+        full = len(self._queue) >= limits.buffer_events or self._queued_bytes >= limits.buffer_bytes
+        if full and self._live:
+            self.link.close(CloseCode.UNKNOWN_ERROR, "too many events wait for you: read faster")
+        elif self._draining is None:
+            self._draining = asyncio.create_task(self._drain())
+
+    def lose_feed(self) -> None:
+        self.link.close(CloseCode.UNKNOWN_ERROR, "this node cannot read your events: resume")
+
+    def acknowledge(self, sequence: int) -> None:
+        """The bot has everything up to `sequence`, so the checkpoint may move that far."""
+        cursor = self._cursor
+        if sequence > max(cursor.sequence, self._told):
+            return  # a number of an earlier session
+        if self._candidate is not None and self._candidate.least_sequence <= sequence:
+            self.confirmed, self._candidate = self._candidate, None
+        if self._live:
+            cursor.offset = self.lane.position
+        checkpoint = cursor.checkpoint()
+        if checkpoint is None:
+            return
+        # Numbers that were withheld are never acknowledged, and need not be.
+        owed = self._queue[-1][0] if self._queue else min(self._told, cursor.sequence)
+        if owed <= sequence:
+            self.confirmed, self._candidate = Confirmed(checkpoint, owed, now_ms()), None
+        elif self._candidate is None:
+            self._candidate = Confirmed(checkpoint, owed, now_ms())
+
+    async def find_place(self, end: int) -> bool:
+        """Number the lane as far as the bot says it got, sending nothing.
+
+        False if the lane, read up to `end`, has no such number. Raises `ReadError` or
+        `ExpiredError`, as `catch_up` does.
+        """
+        cursor = self._cursor
+        if cursor.offset > end:
+            return False
+        await self.lane.reach(cursor.offset)
+        while cursor.sequence < self._told:
+            if cursor.offset >= end:
+                return False
+            await self.lane.reach(cursor.offset + 1)
+            await self._read_segment()
+            self.acknowledge(self._told)
+        return True
+
+    async def catch_up(self, end: int = 0, then: str | None = None) -> None:
+        """Send the lane's past at the bot's pace, then follow it.
+
+        The dispatch `then` follows the events that lie before `end`.
+        """
+        await self.lane.reach(end)
+        while not self.link.gone:
+            if then is not None and self._cursor.offset >= end:
+                self.say(then, b"{}")
+                then = None
+            self.flush()
+            if self._cursor.offset >= self.lane.position and not self.link.gone:
+                self._live = True
+                self.lane.join(self)
+                return
+            if self._draining is not None:
+                await asyncio.wait([self._draining])
+            await self._read_segment()
+
+    def detach(self) -> None:
+        self._live = False
+        self.lane.leave(self)
+        self._queue.clear()
+        self._queued_bytes = 0
+        if self._draining is not None:
+            self._draining.cancel()
+
+    async def _read_segment(self) -> None:
+        cursor = self._cursor
+        await asyncio.sleep(0)
+        segment = await self.lane.segment_at(cursor.offset)
+        for _, item, generation in segment.addressed_to(self.application_id, cursor.offset):
+            self.offer(item, generation)
+        cursor.offset = segment.end
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue and not self.link.gone:
+                await self.link.wait_writable()
+                self._write()
+        finally:
+            self._draining = None
+
+    def _write(self) -> None:
+        queue, link = self._queue, self.link
+        # Read at the last moment, so that a revocation also stops events that already wait.
+        floors = self._floors.get(self.application_id)
+        encode = link.encoder.dispatch
+        while queue and link.writable:
+            messages, size, withheld = [], 0, 0
+            while queue and size < WRITE_BYTES:
+                sequence, body, server_id, generation = queue.popleft()
+                size += len(body.plain)
+                if floors is not None and generation < floors.get(server_id, 0):
+                    withheld += 1
+                else:
+                    messages.append(encode(sequence, body))
+                    self._told = sequence
+            self._queued_bytes -= size
+            link.write(b"".join(messages))
+            metrics.DISPATCHES.inc(len(messages))
+            if withheld:
+                metrics.DISPATCHES_WITHHELD.inc(withheld)

@@ -1,0 +1,105 @@
+"""What Redis holds of a session: enough for any node to rebuild it from the lane."""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from redis.asyncio import Redis
+
+from shardline.gateway.cursor import Checkpoint
+from shardline.registry.tokens import strip_prefix
+
+# Only the latest owner may write. An ended session keeps its epoch until it expires, so that an
+# earlier owner cannot bring it back.
+_SAVE = """
+local held = {}
+for n, key in ipairs(KEYS) do
+  local epoch, summary, ttl = ARGV[3 * n - 2], ARGV[3 * n - 1], ARGV[3 * n]
+  held[n] = 0
+  if tonumber(redis.call('HGET', key, 'epoch') or 0) <= tonumber(epoch) then
+    redis.call('HSET', key, 'epoch', epoch, 'summary', summary)
+    redis.call('PEXPIRE', key, ttl)
+    held[n] = 1
+  end
+end
+return held
+"""
+_CLAIM = """
+if redis.call('HSTRLEN', KEYS[1], 'summary') == 0 then return 0 end
+redis.call('PEXPIRE', KEYS[1], ARGV[1])
+return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
+"""
+
+
+class Identity(Struct, frozen=True):
+    """What is fixed when a session identifies."""
+
+    session_id: str
+    application_id: int
+    token_digest: bytes
+    token_generation: int
+    intents: int
+    shard: tuple[int, int]
+    spread: int
+    lanes: int
+
+    def belongs_to(self, token: str) -> bool:
+        return hmac.compare_digest(self.token_digest, digest_token(self.session_id, token))
+
+
+class Confirmed(Struct, frozen=True):
+    checkpoint: Checkpoint
+    least_sequence: int
+    """A bot that has this number lacks nothing from before the checkpoint."""
+    time: int
+
+
+class Summary(Struct, frozen=True):
+    identity: Identity
+    confirmed: Confirmed
+
+
+class Save(NamedTuple):
+    session_id: str
+    epoch: int
+    summary: Summary | None
+    """None ends the session."""
+    seconds: float
+
+
+def digest_token(session_id: str, token: str) -> bytes:
+    return hashlib.sha256(f"{session_id}:{strip_prefix(token)}".encode()).digest()
+
+
+class Summaries:
+    """Every method may raise `RedisError`."""
+
+    def __init__(self, redis: Redis, prefix: str) -> None:
+        self._redis = redis
+        self._prefix = f"{prefix}session:"
+        self._save = redis.register_script(_SAVE)
+        self._claim = redis.register_script(_CLAIM)
+
+    async def load(self, session_id: str) -> Summary | None:
+        raw = await self._redis.hget(self._prefix + session_id, "summary")
+        try:
+            return msgspec.msgpack.decode(raw, type=Summary) if isinstance(raw, bytes) else None
+        except msgspec.DecodeError:
+            return None
+
+    async def claim(self, session_id: str, seconds: float) -> int | None:
+        """Become the session's owner. Gives the new epoch, or None if the session is gone."""
+        epoch = await self._claim([self._prefix + session_id], [round(seconds * 1000)])
+        return int(epoch) or None
+
+    async def save(self, saves: Sequence[Save]) -> list[bool]:
+        """For each, whether this node still owns the session."""
+        arguments: list[int | bytes] = []
+        for _, epoch, summary, seconds in saves:
+            raw = b"" if summary is None else msgspec.msgpack.encode(summary)
+            arguments += (epoch, raw, max(1, round(seconds * 1000)))
+        held = await self._save([self._prefix + save.session_id for save in saves], arguments)
+        return [bool(flag) for flag in held]

@@ -1,0 +1,97 @@
+"""The `shardline` command."""
+
+import os
+import shlex
+import shutil
+import sys
+from functools import partial
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from shardline.cli import registry, sandbox
+from shardline.cli.options import Config, Directory
+from shardline.runtime.manifest import DEFAULT_DIRECTORY, Manifest
+from shardline.schemas.faults import ShardlineError
+
+# Typer's own tracebacks print local variables, and tokens are among them.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(registry.app, name="app", help="Applications and their installations.")
+app.add_typer(sandbox.app, name="sandbox", help="Act as a person in the sandbox chat.")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("shardline"))
+        raise typer.Exit
+
+
+@app.callback()
+def _shardline(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Kafka commits in, Discord's API v10 out."""
+
+
+@app.command()
+def dev(
+    directory: Directory = DEFAULT_DIRECTORY,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, envvar="SHARDLINE_PORT", help="8470, if that is free."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Run every role, a sandbox chat, Kafka and Redis on this machine."""
+    from shardline.runtime.dev import run_dev
+    from shardline.runtime.serving import run_until_stopped
+
+    where = "" if directory == DEFAULT_DIRECTORY else f" --dir {shlex.quote(str(directory))}"
+    print(f"Starting Shardline in {directory} ...", file=sys.stderr)
+    run_until_stopped(partial(run_dev, directory, port, config, partial(_welcome, where)))
+
+
+@app.command()
+def run(
+    role: Annotated[str, typer.Argument(help="streams, gateway, api or sandbox.")],
+    config: Config = None,
+) -> None:
+    """Run one role, set up by SHARDLINE_* variables or a TOML file."""
+    from shardline.runtime.roles import run_role
+    from shardline.runtime.serving import run_until_stopped
+
+    run_until_stopped(partial(run_role, role, config))
+
+
+def _welcome(where: str, manifest: Manifest, installed: bool) -> None:
+    on_path = shutil.which("shardline") == sys.argv[0]
+    command = "shardline" if on_path else shlex.quote(os.path.relpath(sys.argv[0]))
+    if sys.argv[0].endswith("__main__.py"):
+        command = f"{shlex.quote(sys.executable)} -m shardline"
+    lines = [
+        "Shardline is ready. Give a bot these:",
+        "",
+        f"  export SHARDLINE_URL={manifest.url}",
+        f"  export SHARDLINE_GATEWAY_URL={manifest.gateway_url}",
+        f"  export SHARDLINE_TOKEN={manifest.bot_token}",
+        "",
+        f"REST is under {manifest.url}/api/v10. Then talk to the bot:",
+        "",
+        f"  {command} sandbox say '!ping' --wait 5{where}",
+        "",
+    ]
+    if not installed:
+        install = f"{command} app install {manifest.application_id}{where}"
+        lines += [f"The demo bot was removed from its server. Bring it back: {install}", ""]
+    print("\n".join([*lines, "Ctrl-C stops everything and keeps the data."]), flush=True)
+
+
+def main() -> None:
+    try:
+        app()
+    except ShardlineError as error:
+        print(f"shardline: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,150 @@
+"""`shardline dev`: the whole platform, with its own Kafka and Redis, kept in one folder."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import SecretStr
+
+from shardline.runtime.demo import Kept, seed_bot
+from shardline.runtime.local_kafka import LocalKafka
+from shardline.runtime.local_redis import LocalRedis
+from shardline.runtime.local_server import LocalServer
+from shardline.runtime.manifest import Manifest, remove_manifest, write_manifest
+from shardline.runtime.platform import PlatformSettings, open_platform
+from shardline.runtime.ports import LOOPBACK, is_free
+from shardline.runtime.roles import KNOWN_SETTINGS, LogSettings
+from shardline.runtime.serving import Stop, bind
+from shardline.runtime.settings import load_settings
+from shardline.schemas.faults import ShardlineError
+from shardline.telemetry.jobs import running
+from shardline.telemetry.logs import configure_logs
+from shardline.topics.catalogue import Catalogue
+
+FIRST_PORT = 8470
+
+# They stand in while the settings are checked, before there is a Kafka or Redis to name.
+_OWN_KAFKA, _OWN_REDIS = "own-kafka:1", "redis://own-redis"
+
+
+async def run_dev(
+    directory: Path,
+    port: int | None,
+    config: Path | None,
+    on_ready: Callable[[Manifest, bool], None],
+    stop: Stop,
+) -> None:
+    """`on_ready` is also told whether the demo bot is installed."""
+    logs = load_settings(LogSettings, config, known=KNOWN_SETTINGS)
+    configure_logs(logs.log_level, logs.log_format)
+    async with AsyncExitStack() as stack:
+        directory = stack.enter_context(_own_folder(directory))
+        kept_at = directory / "secrets.json"
+        kept = Kept.read(kept_at)
+        listener = stack.enter_context(_listen(port, kept.port))
+        kept.port = listener.getsockname()[1]
+        url = f"http://{LOOPBACK}:{kept.port}"
+        settings = _settings(directory, config, kept, url)
+        kept.write(kept_at)
+        settings = await _start_stores(stack, directory, settings)
+
+        platform = await stack.enter_async_context(open_platform(settings, listener))
+        demo = await platform.sandbox.seed_demo()
+        installed = await seed_bot(platform, demo.server_id, kept, kept_at)
+        manifest = Manifest(
+            url=url,
+            gateway_url=settings.gateway_url,
+            kafka=settings.kafka,
+            commits_topic=Catalogue(settings).commits.name,
+            bot_token=kept.bot_token,
+            application_id=str(kept.application_id),
+            server_id=str(demo.server_id),
+            user_id=str(demo.user_id),
+            channel_id=str(demo.channel_id),
+            private_channel_id=str(demo.private_channel_id),
+            database=settings.database.get_secret_value(),
+            sandbox_url=f"{url}/sandbox",
+            sandbox_token=settings.sandbox_token.get_secret_value(),
+        )
+        write_manifest(directory, manifest)
+        stack.callback(remove_manifest, directory)
+        on_ready(manifest, installed)
+        await stop.wait()
+
+
+@contextmanager
+def _own_folder(directory: Path) -> Iterator[Path]:
+    directory = directory.resolve()
+    try:
+        if not directory.exists():
+            directory.mkdir(mode=0o700, parents=True)
+            (directory / ".gitignore").write_text("*\n")
+        lock = FileLock(directory / "dev.lock", thread_local=False).acquire(timeout=0)
+    except Timeout:
+        raise ShardlineError(f"`shardline dev` is already running in {directory}") from None
+    except OSError as error:
+        raise ShardlineError(f"cannot use {directory} as a folder: {error.strerror}") from None
+    with lock:
+        remove_manifest(directory)  # a killed run leaves one
+        yield directory
+
+
+def _listen(asked: int | None, last: int) -> socket.socket:
+    """With no port asked for: the last run's, else the usual one, else any."""
+    if asked is None:
+        asked = next((port for port in (last, FIRST_PORT) if port and is_free(port)), 0)
+        try:
+            return bind(LOOPBACK, asked)
+        except ShardlineError:
+            asked = 0  # another runtime took it in the same instant
+    return bind(LOOPBACK, asked)
+
+
+def _settings(directory: Path, config: Path | None, kept: Kept, url: str) -> PlatformSettings:
+    defaults: dict[str, Any] = {
+        "kafka": _OWN_KAFKA,
+        "redis": _OWN_REDIS,
+        "database": f"sqlite:///{directory / 'registry.sqlite'}",
+        "sandbox_database": directory / "sandbox.sqlite",
+        "data_dir": directory / "rocksdb",
+        "gateway_url": f"ws{url.removeprefix('http')}/gateway",
+        "chat_url": f"{url}/sandbox/actions",
+        "chat_secret": kept.chat_secret,
+        "sandbox_token": kept.sandbox_token,
+    }
+    settings = load_settings(PlatformSettings, config, defaults=defaults)
+    if settings.kafka != _OWN_KAFKA and "topic_prefix" not in settings.model_fields_set:
+        # On a shared Kafka, two runtimes with the same topics would split each other's commits.
+        return settings.model_copy(update={"topic_prefix": f"dev-{kept.instance}."})
+    return settings
+
+
+async def _start_stores(
+    stack: AsyncExitStack, directory: Path, settings: PlatformSettings
+) -> PlatformSettings:
+    kafka = LocalKafka(directory / "kafka") if settings.kafka == _OWN_KAFKA else None
+    own_redis = settings.redis.get_secret_value() == _OWN_REDIS
+    redis = LocalRedis(directory / "redis") if own_redis else None
+    servers = [server for server in (kafka, redis) if server is not None]
+    for server in servers:
+        stack.push_async_callback(asyncio.to_thread, server.stop)
+    await asyncio.gather(*(asyncio.to_thread(server.start) for server in servers))
+    await stack.enter_async_context(running(_watch(servers)))
+    found: dict[str, Any] = {}
+    if kafka is not None:
+        found["kafka"] = kafka.address
+    if redis is not None:
+        found["redis"] = SecretStr(redis.url)
+    return settings.model_copy(update=found)
+
+
+async def _watch(servers: Sequence[LocalServer]) -> None:
+    while servers:
+        await asyncio.sleep(1)
+        for server in servers:
+            if not server.running:
+                raise ShardlineError(f"{server.name} has stopped; its log is in {server.directory}")

@@ -1,0 +1,76 @@
+"""Listening on a port, and running until a signal says to stop."""
+
+import asyncio
+import errno
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+import uvloop
+from aiohttp import web
+
+from shardline.schemas.faults import ShardlineError
+
+_BACKLOG = 4096
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Take a port before anything slow starts. Connections wait until it is served."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ShardlineError(f"port {port} on {host} is in use: choose another") from None
+        raise ShardlineError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[web.SockSite]:
+    # No access log: paths will hold webhook and interaction tokens.
+    runner = web.AppRunner(app, access_log=None, handle_signals=False, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        site = web.SockSite(runner, listener, backlog=_BACKLOG)
+        await site.start()
+        yield site
+    finally:
+        await runner.cleanup()
+
+
+class Stop:
+    """SIGTERM or Ctrl-C. Before `wait` is reached, a signal cancels the start-up instead."""
+
+    def __init__(self) -> None:
+        self._task = asyncio.current_task()
+        self._event = asyncio.Event()
+        self._waiting = False
+
+    @property
+    def requested(self) -> bool:
+        return self._event.is_set()
+
+    def request(self) -> None:
+        if not self._waiting and not self.requested and self._task is not None:
+            self._task.cancel()
+        self._event.set()
+
+    async def wait(self) -> None:
+        self._waiting = True
+        await self._event.wait()
+
+
+def run_until_stopped(main: Callable[[Stop], Coroutine[Any, Any, None]]) -> None:
+    async def guarded() -> None:
+        stop = Stop()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop.request)
+        try:
+            await main(stop)
+        except asyncio.CancelledError:
+            if not stop.requested:
+                raise
+
+    uvloop.run(guarded())

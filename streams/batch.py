@@ -1,0 +1,269 @@
+"""A batch of one partition's commits, turned into the records that it causes. Sends nothing.
+
+The result depends only on the commits and the state before them, never on a clock or on where
+batches begin and end. That is what lets the gateway drop a replay's output as duplicates.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import structlog
+from rocksdict import Rdict
+
+from shardline.entitlement.audience import Access, Readers
+from shardline.schemas.commits import DIRECT, Commit, decode_commit, encode_commit
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.limits import COMMIT_BYTES
+from shardline.schemas.records import DEAD_LETTER, DeadLetter
+from shardline.schemas.shape import MisfitError
+from shardline.schemas.state import Kind, Origin, Standing, StateEntry, state_key
+from shardline.streams.announcements import Notice
+from shardline.streams.changes import end_timeouts
+from shardline.streams.judge import Verdict, doubt, edited, judge, judge_direct
+from shardline.streams.refusals import (
+    Reason,
+    guess_change,
+    guess_server,
+    may_change_state,
+    reason_for,
+)
+from shardline.streams.runs import Routes, Runs, route
+from shardline.telemetry import metrics
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.lanes import partition_of
+from shardline.topics.producer import Record
+from shardline.topics.state_store import ServerCache, load_server, stored_entry
+
+log = structlog.get_logger()
+
+ORIGIN_HEADER = "shardline-origin"
+"""On a forwarded commit: `partition:offset:time` of where it first arrived."""
+
+_DOUBT = "SHARDLINE_DOUBT"
+"""Tells a server's partition that a commit of that server was unreadable on another."""
+
+_DETAIL_CHARACTERS = 1000
+_KEPT_ROUTES = 256
+
+
+class Arrival(NamedTuple):
+    offset: int
+    time: int
+    key: bytes | None
+    value: bytes
+    headers: Sequence[tuple[str, bytes]] = ()
+
+
+class LoadedServer:
+    """One version of a server, with what has been worked out about it."""
+
+    def __init__(self, access: Access) -> None:
+        state = access.state
+        self.access = access
+        self.id = state.id
+        self.size = state.size
+        timeouts = (member.timed_out_until for member in state.members.values())
+        self.next_timeout_end = min(filter(None, timeouts), default=None)
+        self._routes: dict[tuple[Readers, int | None], Routes] = {}
+
+    def routes(self, readers: Readers, spread: int | None, lanes: int) -> Routes:
+        found = self._routes.get((readers, spread))
+        if found is None:
+            if len(self._routes) >= _KEPT_ROUTES:
+                self._routes.clear()
+            installations = self.access.state.installations
+            found = route(readers, self.id, installations, lanes, spread)
+            self._routes[readers, spread] = found
+        return found
+
+
+class Batch:
+    def __init__(
+        self, catalogue: Catalogue, partition: int, db: Rdict, cache: ServerCache[LoadedServer]
+    ) -> None:
+        self._catalogue = catalogue
+        self._partition = partition
+        self._db = db
+        self._cache = cache
+        self._lanes = sum(topic.partitions for topic in catalogue.deliveries)
+        self._runs = Runs("commits", partition)
+        self._others: list[Record] = []
+        self._offset = self._index = self._time = 0
+        self.changes: dict[bytes, StateEntry] = {}
+        self.servers: dict[int, LoadedServer] = {}
+        """The servers that changed. They reach the cache once the changes are stored."""
+
+    def output(self) -> list[Record]:
+        """Lane records, forwarded commits and dead letters."""
+        records = []
+        for lane, value in self._runs.records():
+            topic, partition = self._catalogue.place_of(lane)
+            records.append(Record(topic, None, value, partition))
+        return records + self._others
+
+    def take(self, arrival: Arrival) -> None:
+        self._offset, self._index, self._time = arrival.offset, 0, arrival.time
+        try:
+            commit = decode_commit(arrival.value)
+            key = commit.key
+        except MalformedError as error:
+            self._unreadable(arrival, error)
+            return
+        if self._forwarded_away(arrival, key, arrival.value):
+            return
+        origin = _origin(arrival)
+        if origin is not None:
+            if self._is_repeat(origin[0], origin[1]):
+                return
+            self._time = origin[2]
+        if commit.server_id == DIRECT:
+            self._direct(arrival, commit)
+        elif commit.type == _DOUBT:
+            self._doubt_known(commit.server_id, withhold=commit.data.get("withhold") is not False)
+        else:
+            self._in_server(arrival, commit, forwarded=origin is not None)
+
+    def _in_server(self, arrival: Arrival, commit: Commit, *, forwarded: bool) -> None:
+        server = self._server(commit.server_id)
+        if server.next_timeout_end is not None and server.next_timeout_end <= self._time:
+            server = self._apply(server, edited(server.access, self._time, end_timeouts))
+        try:
+            verdict = judge(commit, server.access, self._time, forwarded=forwarded)
+        except Exception as error:  # even our own bug must not stop every server on the partition
+            reason = self._refuse(arrival, error, commit.server_id, commit.type)
+            withhold = may_change_state(commit.type)
+            if withhold or reason is not Reason.UNKNOWN_TYPE:
+                self._doubt(server, withhold=withhold)
+        else:
+            self._apply(server, verdict)
+
+    def _direct(self, arrival: Arrival, commit: Commit) -> None:
+        try:
+            notices = judge_direct(commit, self._time)
+        except Exception as error:
+            self._refuse(arrival, error, None, commit.type)
+            return
+        for notice in notices:
+            routes = [route(view.readers, DIRECT, {}, self._lanes) for view in notice.views]
+            self._emit(DIRECT, notice, routes)
+
+    def _unreadable(self, arrival: Arrival, error: MalformedError) -> None:
+        server_id, change = guess_server(arrival.key, arrival.value), guess_change(arrival.value)
+        self._refuse(arrival, error, server_id, change)
+        if server_id is not None:
+            note = Commit(server_id, _DOUBT, {"withhold": change is not None})
+            if not self._forwarded_away(arrival, note.key, encode_commit(note)):
+                self._doubt_known(server_id, withhold=change is not None)
+
+    def _doubt_known(self, server_id: int, *, withhold: bool) -> None:
+        # The id is only a guess, and may be a direct message's channel.
+        server = self._server(server_id)
+        if server.access.state.server.standing is not Standing.UNKNOWN:
+            self._doubt(server, withhold=withhold)
+
+    def _doubt(self, server: LoadedServer, *, withhold: bool) -> None:
+        self._apply(
+            server, edited(server.access, self._time, lambda e: doubt(e, withhold=withhold))
+        )
+
+    def _forwarded_away(self, arrival: Arrival, key: bytes, value: bytes) -> bool:
+        topic = self._catalogue.commits
+        home = partition_of(key, topic.partitions)
+        if home == self._partition:
+            return False
+        origin = b"%d:%d:%d" % (self._partition, arrival.offset, arrival.time)
+        self._others.append(Record(topic.name, key, value, home, ((ORIGIN_HEADER, origin),)))
+        metrics.COMMITS_FORWARDED.inc()
+        return True
+
+    def _is_repeat(self, partition: int, offset: int) -> bool:
+        key = state_key(0, Kind.ORIGIN, partition)
+        seen = self.changes.get(key) or stored_entry(self._db, key)
+        if seen is not None and seen.origin is not None and offset <= seen.origin.offset:
+            return True
+        self.changes[key] = StateEntry.of(0, Kind.ORIGIN, partition, self._offset, Origin(offset))
+        return False
+
+    def _server(self, server_id: int) -> LoadedServer:
+        server = self.servers.get(server_id) or self._cache.get(server_id)
+        if server is None:
+            server = LoadedServer(Access(load_server(self._db, server_id)))
+            self._cache.put(server)
+        return server
+
+    def _apply(self, server: LoadedServer, verdict: Verdict) -> LoadedServer:
+        if verdict.changes:
+            server = self.servers[server.id] = LoadedServer(verdict.access)
+            for (kind, id_), body in verdict.changes.items():
+                entry = StateEntry.of(server.id, kind, id_, self._offset, body)
+                self.changes[entry.key] = entry
+        for notice in verdict.notices:
+            routes = [server.routes(v.readers, notice.spread, self._lanes) for v in notice.views]
+            self._emit(server.id, notice, routes)
+        return server
+
+    def _emit(self, server_id: int, notice: Notice, routes: list[Routes]) -> None:
+        self._runs.add(
+            notice,
+            routes,
+            server_id=server_id,
+            offset=self._offset,
+            index=self._index,
+            time=self._time,
+        )
+        self._index += 1
+
+    def _refuse(
+        self, arrival: Arrival, error: Exception, server_id: int | None, type_: str | None
+    ) -> Reason:
+        reason = reason_for(error)
+        if reason is Reason.INTERNAL:
+            log.error("cannot judge a commit", offset=arrival.offset, exc_info=error)
+        if isinstance(error, MisfitError):
+            error.within("data")
+        detail = (str(error) or type(error).__name__)[:_DETAIL_CHARACTERS]
+        letter = DeadLetter(
+            topic=self._catalogue.commits.name,
+            partition=self._partition,
+            offset=arrival.offset,
+            time=arrival.time,
+            reason=reason.value,
+            detail=detail,
+            server_id=server_id,
+            type=type_,
+            size=len(arrival.value),
+            value=arrival.value[:COMMIT_BYTES],
+        )
+        key = b"%d" % (server_id or 0)
+        self._others.append(
+            Record(self._catalogue.dead_letters.name, key, DEAD_LETTER.encode(letter))
+        )
+        metrics.COMMITS_REFUSED.labels(reason.value).inc()
+        _log_refusal(letter)
+        return reason
+
+
+def _origin(arrival: Arrival) -> tuple[int, int, int] | None:
+    for name, value in arrival.headers:
+        if name == ORIGIN_HEADER:
+            fields = (value or b"").split(b":")
+            if len(fields) == 3 and all(f.isdigit() and len(f) <= 18 for f in fields):
+                return int(fields[0]), int(fields[1]), int(fields[2])
+    return None
+
+
+_last_logged: dict[str, int] = {}
+
+
+def _log_refusal(letter: DeadLetter) -> None:
+    """At most one line a second for each reason: `dead-letters` has them all."""
+    second = letter.time // 1000
+    if _last_logged.get(letter.reason) != second:
+        _last_logged[letter.reason] = second
+        log.warning(
+            "refused a commit",
+            reason=letter.reason,
+            detail=letter.detail,
+            type=letter.type,
+            server_id=letter.server_id,
+        )

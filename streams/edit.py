@@ -1,0 +1,52 @@
+"""What one commit does to a server. Nothing takes effect unless the whole commit is sound."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import Body, Kind, ServerState
+
+
+class Event(NamedTuple):
+    type: str
+    payload: Payload
+
+
+class Edit:
+    def __init__(self, state: ServerState, time: int) -> None:
+        self.before = state
+        self.time = time
+        self.changes: dict[tuple[Kind, int], Body | None] = {}
+        self.events: list[Event] = []
+        """For bots that stay served. Channels that appear or vanish are announced apart."""
+
+    def get(self, kind: Kind, id_: int) -> Any:
+        return self.changes.get((kind, id_), self.before.get(kind, id_))
+
+    def put(self, kind: Kind, id_: int, body: Body | None) -> bool:
+        """Set or delete an entry. Says whether that changed it."""
+        if body == self.get(kind, id_):
+            return False
+        self.changes[kind, id_] = body
+        return True
+
+    def amend(self, kind: Kind, id_: int, **fields: Any) -> None:
+        self.put(kind, id_, replace(self.get(kind, id_), **fields))
+
+    def amend_server(self, **fields: Any) -> None:
+        self.amend(Kind.SERVER, self.before.id, **fields)
+
+    def tell(self, event_type: str, payload: Payload) -> None:
+        self.events.append(Event(event_type, payload | {"guild_id": str(self.before.id)}))
+
+    def end_installation(self, bot: int, cause: str) -> None:
+        installation = self.get(Kind.INSTALLATION, bot)
+        if installation is not None and installation.active:
+            self.amend(Kind.INSTALLATION, bot, active=False, ended_by=cause)
+
+    def after(self) -> ServerState:
+        state = self.before.copy()
+        for (kind, id_), body in self.changes.items():
+            state.put(kind, id_, body)
+        return state

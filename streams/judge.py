@@ -1,0 +1,184 @@
+"""One commit and its server in; the server's next version and the bots' events out. No I/O."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from shardline.entitlement.audience import (
+    Access,
+    View,
+    channel_of,
+    direct_views,
+    narrowed,
+    server_views,
+)
+from shardline.schemas.commits import (
+    PLATFORM_COMMITS,
+    Commit,
+    Grant,
+    MemberChunk,
+    PlatformCommit,
+    Revoke,
+    SnapshotRequest,
+)
+from shardline.schemas.deliveries import Effect
+from shardline.schemas.events import CARRIED, CHANGING, complete
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.ids import parse_id
+from shardline.schemas.shape import MisfitError
+from shardline.schemas.state import Body, Installation, Kind, Standing
+from shardline.streams.announcements import Notice, announce, standing_notice
+from shardline.streams.changes import CHANGES
+from shardline.streams.edit import Edit
+from shardline.streams.refusals import Reason, RefusedError
+from shardline.streams.snapshots import discard_parts, take_snapshot
+from shardline.telemetry import metrics
+
+
+class Verdict(NamedTuple):
+    access: Access
+    changes: dict[tuple[Kind, int], Body | None]
+    notices: list[Notice]
+
+
+def judge(commit: Commit, access: Access, time: int, *, forwarded: bool) -> Verdict:
+    """Raises `MalformedError` for a commit that must be refused, and then has changed nothing."""
+    if commit.type in PLATFORM_COMMITS:
+        return _platform(_convert(commit), access, time)
+    state = access.state
+    if commit.type not in CARRIED and commit.type not in CHANGING:
+        raise _unknown_type(commit)
+    if state.server.standing is Standing.UNKNOWN and commit.type not in (
+        "GUILD_CREATE",
+        "GUILD_DELETE",
+    ):
+        detail = f"server {state.id} is not known: its snapshot (GUILD_CREATE) comes first"
+        raise RefusedError(Reason.UNKNOWN_SERVER, detail)
+    named = commit.data.get("guild_id")
+    if named is not None and parse_id(named) != state.id:
+        raise MisfitError("is not the commit's server_id").within("guild_id")
+    if commit.type in CARRIED:
+        return _carried(commit, access, time, forwarded)
+    return edited(access, time, lambda edit: _change(edit, commit), commit.type)
+
+
+def judge_direct(commit: Commit, time: int) -> list[Notice]:
+    assert commit.bot_id is not None
+    if commit.type not in CARRIED and commit.type not in CHANGING:
+        raise _unknown_type(commit)
+    if commit.type in CARRIED:
+        payload = complete(commit.type, commit.data, commit.server_id, time)
+        views = direct_views(commit.bot_id, commit.type, payload)
+        if views:
+            return [Notice(commit.type, views)]
+    raise MalformedError(f"{commit.type} cannot happen in a direct message: it needs a server_id")
+
+
+def edited(access: Access, time: int, change: Callable[[Edit], None], cause: str = "") -> Verdict:
+    edit = Edit(access.state, time)
+    change(edit)
+    after = Access(edit.after()) if edit.changes else access
+    return Verdict(after, edit.changes, announce(edit, access, after, cause))
+
+
+def doubt(edit: Edit, *, withhold: bool) -> None:
+    """After a refusal: ask for a snapshot, and if a door may have closed, wait for it."""
+    edit.amend_server(wants_snapshot=True)
+    if withhold:
+        discard_parts(edit)
+        if edit.before.server.standing is Standing.READY:
+            edit.amend_server(standing=Standing.STALE)
+
+
+def _unknown_type(commit: Commit) -> RefusedError:
+    return RefusedError(Reason.UNKNOWN_TYPE, f"type: {commit.type!r} is not an event that we know")
+
+
+def _carried(commit: Commit, access: Access, time: int, forwarded: bool) -> Verdict:
+    state = access.state
+    payload = complete(commit.type, commit.data, state.id, time)
+    if state.server.standing is Standing.STALE:
+        metrics.COMMITS_WITHHELD.inc()
+        return Verdict(access, {}, [])
+    channel_id = channel_of(commit.type, payload)
+    if channel_id is not None and channel_id not in state.channels:
+        raise RefusedError(Reason.UNKNOWN_CHANNEL, f"channel {channel_id} is not known")
+    views = server_views(access, commit.type, payload)
+    if forwarded:
+        # It was overtaken on its way here, perhaps by an install that it must not reach.
+        views = narrowed(views, lambda bot: state.installations[bot].installed_at <= time)
+    return Verdict(access, {}, [Notice(commit.type, views)])
+
+
+def _change(edit: Edit, commit: Commit) -> None:
+    if commit.type == "GUILD_CREATE":
+        take_snapshot(edit, commit.data)
+        return
+    CHANGES[commit.type](edit, CHANGING[commit.type](commit.data))
+    if edit.get(Kind.PART, 0) is not None:
+        # The staged snapshot is older than this commit, and would undo it.
+        doubt(edit, withhold=True)
+
+
+def _convert(commit: Commit) -> PlatformCommit:
+    try:
+        return msgspec.convert(commit.data, PLATFORM_COMMITS[commit.type])
+    except msgspec.ValidationError as error:
+        raise MalformedError(f"data: {error}") from None
+
+
+def _platform(order: PlatformCommit, access: Access, time: int) -> Verdict:
+    bot = order.application_id
+    if isinstance(order, MemberChunk):
+        allowed = bot in access.served and access.holds(bot, order.intents)
+        views = [View((bot,), order.intents, order.chunk)] if allowed else []
+        notice = Notice("GUILD_MEMBERS_CHUNK", views, Effect.EVENT, order.session_id, order.spread)
+        return Verdict(access, {}, [notice])
+    held = access.state.installations.get(bot) or Installation(bot)
+    verdict = edited(access, time, lambda edit: _install(edit, held, order))
+    if isinstance(order, SnapshotRequest):
+        if bot in verdict.access.served:
+            effect = Effect.OPEN
+        else:
+            effect = Effect.CLOSE if held.ended_by else Effect.SUSPEND
+        answer = standing_notice(verdict.access, bot, effect)
+        verdict.notices.append(answer._replace(session_id=order.session_id, spread=order.spread))
+    return verdict
+
+
+def _install(edit: Edit, held: Installation, order: PlatformCommit) -> None:
+    if isinstance(order, SnapshotRequest):
+        held = replace(held, declared_intents=held.declared_intents | order.intents)
+    elif isinstance(order, Revoke) and order.generation > held.generation:
+        generation = order.generation
+        held = replace(held, active=False, generation=generation, floor=generation)
+        held = replace(held, ended_by="revoke")
+    elif isinstance(order, Grant) and order.generation > held.generation:
+        held = _granted(held, order, edit.time)
+        server = edit.before.server
+        if server.standing is not Standing.READY:
+            # Written even if it is unchanged, so that a request that was given up is made again.
+            edit.changes[Kind.SERVER, edit.before.id] = replace(server, wants_snapshot=True)
+    edit.put(Kind.INSTALLATION, held.application_id, held)
+
+
+def _granted(held: Installation, grant: Grant, time: int) -> Installation:
+    fresh = grant.since > held.since
+    if held.ended_by and not fresh:
+        # A change to a grant can cross a kick on its way here, and must not undo it.
+        return replace(held, generation=grant.generation)
+    return Installation(
+        application_id=grant.application_id,
+        active=True,
+        generation=grant.generation,
+        since=grant.since,
+        floor=max(held.floor, grant.floor),
+        permissions=grant.permissions,
+        approved_intents=grant.approved_intents,
+        declared_intents=held.declared_intents | grant.declared_intents,
+        spreads=grant.spreads,
+        joined_at=grant.joined_at,
+        installed_at=held.installed_at if held.active and not fresh else time,
+    )

@@ -1,0 +1,156 @@
+"""The streams role: one Faust app, with one agent and one table."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import faust
+import structlog
+from filelock import FileLock, Timeout
+
+from shardline.schemas.faults import ShardlineError
+from shardline.streams.faust_internals import BatchingConsumer, Round, StateTable, attach, crashed
+from shardline.streams.settings import StreamsSettings
+from shardline.streams.worker import Worker
+from shardline.telemetry.jobs import raise_when, running
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.producer import Producer
+from shardline.topics.provision import topic_identity
+from shardline.topics.tail import Archive, ReadError
+
+log = structlog.get_logger()
+
+_REPAIR_SECONDS = 2
+_STOP_SECONDS = 10
+_MEGABYTE = 1024 * 1024
+
+
+class Streams:
+    def __init__(self, consumer: BatchingConsumer) -> None:
+        self._consumer = consumer
+
+    @property
+    def working(self) -> bool:
+        """False during a rebalance or a recovery."""
+        return self._consumer.working.is_set()
+
+
+@asynccontextmanager
+async def open_streams(settings: StreamsSettings) -> AsyncIterator[Streams]:
+    """Yields once this worker has its partitions. A failed send raises into the block."""
+    catalogue = Catalogue(settings)
+    identity = await asyncio.to_thread(topic_identity, settings, catalogue.state)
+    # A table restored from an earlier topic of the same name would hold other offsets.
+    app = _app(settings, settings.data_dir / "table" / identity)
+    state = cast(
+        StateTable,
+        app.Table(
+            "state",
+            key_type=bytes,
+            value_type=bytes,
+            partitions=settings.partitions,
+            changelog_topic=_topic(app, catalogue.state.name),
+            options={
+                # Faust's defaults allow each partition 2 GiB of cache and most open files.
+                "block_cache_size": 16 * _MEGABYTE,
+                "write_buffer_size": 16 * _MEGABYTE,
+                "max_open_files": 128,
+            },
+        ),
+    )
+    failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    async def fan_out(stream: faust.StreamT[bytes]) -> None:
+        async for event in stream.events():
+            fetch = cast(Round, event.message)
+            # Faust would restart the agent and go on with the next event. Nothing may.
+            if fetch.assignment == consumer.assignment_number and not failure.done():
+                try:
+                    await worker.process(fetch.arrivals)
+                except Exception as error:
+                    failure.set_result(error)
+                else:
+                    fetch.done.set()
+
+    app.agent(_topic(app, catalogue.commits.name), name="fan_out")(fan_out)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(_exclusive(settings.data_dir / "table"))
+        producer = await stack.enter_async_context(Producer(settings, gapless=True))
+        archive = await stack.enter_async_context(Archive(settings))
+        worker = Worker(settings, producer, archive, state.open_db)
+        app.finalize()
+        consumer = attach(app, state, worker, catalogue.commits.name)
+        stack.push_async_callback(_stop, app, worker)
+        await stack.enter_async_context(running(raise_when(failure), _watch(app), _repair(worker)))
+        await app.start()
+        await consumer.working.wait()
+        yield Streams(consumer)
+
+
+def _app(settings: StreamsSettings, directory: Path) -> faust.App:
+    return faust.App(
+        f"{settings.topic_prefix}shardline-streams",
+        broker=[f"kafka://{address}" for address in settings.kafka.split(",")],
+        store="rocksdb://",
+        Table=StateTable,
+        datadir=directory,
+        loop=asyncio.get_running_loop(),
+        # Faust's web server would show the table to anyone, on every interface.
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        topic_partitions=settings.partitions,
+        # With standbys, Faust's assignor may leave a new worker without any work.
+        table_standby_replicas=0,
+        stream_wait_empty=False,
+        broker_client_id="shardline-streams",
+        broker_commit_interval=1.0,
+        broker_session_timeout=settings.worker_timeout,
+        broker_heartbeat_interval=min(1.0, settings.worker_timeout / 6),
+        broker_request_timeout=max(40.0, settings.worker_timeout),
+        broker_rebalance_timeout=30.0,
+        # It bounds what one busy partition adds to a round, and so how long the others wait.
+        consumer_max_fetch_size=_MEGABYTE,
+        worker_redirect_stdouts=False,
+    )
+
+
+def _topic(app: faust.App, name: str) -> Any:
+    return app.topic(name, key_serializer="raw", value_serializer="raw", acks=False)
+
+
+@contextlib.contextmanager
+def _exclusive(directory: Path) -> Iterator[None]:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(directory / "lock", thread_local=False).acquire(timeout=0)
+    except Timeout:
+        raise ShardlineError(f"another stream worker is using {directory}") from None
+    except OSError as error:
+        raise ShardlineError(f"cannot use {directory}: {error.strerror}") from None
+    with lock:
+        yield
+
+
+async def _watch(app: faust.App) -> None:
+    reason = await crashed(app)
+    raise ShardlineError(f"the stream worker failed: {reason!r}") from reason
+
+
+async def _repair(worker: Worker) -> None:
+    while True:
+        await asyncio.sleep(_REPAIR_SECONDS)
+        with contextlib.suppress(ReadError):  # Kafka is away, and the next pass reads the same
+            await worker.repair()
+
+
+async def _stop(app: faust.App, worker: Worker) -> None:
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            await app.stop()
+            await worker.release()
+    except TimeoutError:
+        log.warning("the stream worker did not stop in time; its last batch will be replayed")

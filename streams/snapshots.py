@@ -1,0 +1,87 @@
+"""Taking in a server's snapshot, whole or in parts. It replaces all but the installations."""
+
+import zlib
+
+import msgspec
+
+from shardline.schemas import json_text
+from shardline.schemas.events import CHANGING
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import COMMIT_BYTES
+from shardline.schemas.objects import SERVER
+from shardline.schemas.shape import MisfitError
+from shardline.schemas.snapshots import SNAPSHOT_LISTS
+from shardline.schemas.state import Kind, Part, Standing
+from shardline.streams import entities
+from shardline.streams.changes import drop_role, is_bot, put_channel, put_role
+from shardline.streams.edit import Edit
+from shardline.streams.refusals import Reason, RefusedError
+
+
+def take_snapshot(edit: Edit, given: Payload) -> None:
+    """Stage a part, or apply the snapshot if this is its last or only part."""
+    data = CHANGING["GUILD_CREATE"](given)
+    place = data.get("snapshot") or {"id": "", "part": 0, "parts": 1}
+    number, staged = place["part"], edit.before.parts
+    if number >= place["parts"]:
+        raise MisfitError("part counts from 0, and is below parts").within("snapshot")
+    if number == 0:
+        SERVER(data)
+        discard_parts(edit)
+    elif not staged or (staged[0].series, staged[0].count) != (place["id"], place["parts"]):
+        detail = f"part {number} does not follow the first part of snapshot {place['id']!r}"
+        raise RefusedError(Reason.BROKEN_SNAPSHOT, detail)
+    elif number > len(staged):
+        detail = f"part {number} came where part {len(staged)} was due"
+        raise RefusedError(Reason.BROKEN_SNAPSHOT, detail)
+    if number + 1 < place["parts"]:
+        packed = zlib.compress(json_text.encode(given), 1)
+        if len(packed) > COMMIT_BYTES:
+            raise RefusedError(Reason.TOO_LARGE, f"part {number} is too large to keep")
+        edit.put(Kind.PART, number, Part(place["id"], place["parts"], packed))
+        return
+    parts = [_unpack(staged[n]) for n in range(number)] + [data]
+    lists = {name: [item for part in parts for item in part[name]] for name in SNAPSHOT_LISTS}
+    discard_parts(edit)
+    _replace(edit, SERVER(parts[0]), lists)
+
+
+def discard_parts(edit: Edit) -> None:
+    for number in edit.before.parts:
+        edit.put(Kind.PART, number, None)
+
+
+def _unpack(part: Part) -> Payload:
+    return CHANGING["GUILD_CREATE"](msgspec.json.decode(zlib.decompress(part.data)))
+
+
+def _replace(edit: Edit, fields: Payload, lists: dict[str, list[Payload]]) -> None:
+    state = edit.before
+    roles = {role.id: role for role in map(entities.to_role, lists["roles"])}
+    if state.id not in roles:
+        raise MisfitError("needs the @everyone role, whose id is the server's").within("roles")
+    bots = {int(m["user"]["id"]): m for m in lists["members"] if is_bot(edit, m["user"])}
+    channels = [entities.to_channel(state.id, channel) for channel in lists["channels"]]
+    channels += [entities.to_thread(state.id, thread, (), bots) for thread in lists["threads"]]
+    if len({channel.id for channel in channels}) < len(channels):
+        raise MisfitError("two channels or threads have the same id").within("channels")
+
+    for role in roles.values():
+        put_role(edit, role, always_tell=False)
+    server = entities.to_server(state.server, state.id, fields)
+    edit.put(Kind.SERVER, state.id, server)
+    edit.amend_server(standing=Standing.READY, wants_snapshot=False)
+    if server.payload != state.server.payload:
+        edit.tell("GUILD_UPDATE", entities.server_payload(server, roles.values()))
+    for bot, member in bots.items():
+        if edit.put(Kind.MEMBER, bot, entities.to_member(member, edit.time)):
+            edit.tell("GUILD_MEMBER_UPDATE", entities.stored_payload(edit.get(Kind.MEMBER, bot)))
+    for channel in channels:
+        put_channel(edit, channel, always_tell=False)
+
+    for role_id in sorted(state.roles.keys() - roles.keys()):
+        drop_role(edit, role_id)
+    for bot in state.members.keys() - bots.keys():
+        edit.put(Kind.MEMBER, bot, None)
+    for channel_id in state.channels.keys() - {channel.id for channel in channels}:
+        edit.put(Kind.CHANNEL, channel_id, None)

@@ -1,0 +1,73 @@
+"""One partition of the RocksDB table, and how it is kept in step with its changelog."""
+
+from collections.abc import Container, Iterable, Mapping
+
+from rocksdict import Rdict, WriteBatch
+
+from shardline.schemas.state import STATE
+from shardline.topics.state_store import keep_highest, stored_entry
+from shardline.topics.tail import Fetched
+
+APPLIED_KEY = b"__faust\0offset__"
+"""Where Faust looks for the last changelog offset that the table holds."""
+
+_OVERTAKEN = b"overtaken/"
+
+
+def next_unread(db: Rdict) -> int:
+    applied = db.get(APPLIED_KEY)
+    return 0 if applied is None else int(applied) + 1
+
+
+def restore(db: Rdict, records: Iterable[Fetched]) -> None:
+    """Apply changelog records, before the partition's commits are processed."""
+    for offset, key, value in records:
+        if key is not None and not keep_highest(db, key, value):
+            db.put(_OVERTAKEN + key, b"")
+        db.put(APPLIED_KEY, b"%d" % offset)
+
+
+def audit(db: Rdict, records: Iterable[Fetched], rewritten: Container[bytes]) -> bool:
+    """Compare changelog records with a table that is in use, and note the outdated ones.
+
+    Stops, and returns False, at a record that is ahead of the table: a former owner got further
+    than this one has yet, and applying it would judge commits by later state. Keys in
+    `rewritten` have a later record of this owner's than any of these.
+    """
+    for offset, key, value in records:
+        if key is not None and value is not None and db.get(key) != value:
+            entry, held = STATE.decode(value), stored_entry(db, key)
+            if held is None and entry.server_id == 0 and entry.part is not None:
+                db.put(key, value)  # a journal part; keeping it gets it deleted in its turn
+            elif held is None or held.offset < entry.offset:
+                return False
+            elif held.offset > entry.offset and key not in rewritten:
+                db.put(_OVERTAKEN + key, b"")
+        elif key is not None and value is not None:
+            db.delete(_OVERTAKEN + key)
+        db.put(APPLIED_KEY, b"%d" % offset)
+    return True
+
+
+def overtaken(db: Rdict) -> dict[bytes, bytes | None]:
+    """Entries whose last record in the changelog is older than the table's."""
+    found = {}
+    for flag in db.keys(from_key=_OVERTAKEN):
+        assert isinstance(flag, bytes)
+        if not flag.startswith(_OVERTAKEN):
+            break
+        key = flag.removeprefix(_OVERTAKEN)
+        found[key] = db.get(key)
+    return found
+
+
+def store(db: Rdict, values: Mapping[bytes, bytes | None]) -> None:
+    """Write, in one step, what the changelog has just acknowledged."""
+    batch = WriteBatch(raw_mode=True)
+    for key, value in values.items():
+        if value is None:
+            batch.delete(key)
+        else:
+            batch.put(key, value)
+        batch.delete(_OVERTAKEN + key)
+    db.write(batch)

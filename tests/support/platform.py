@@ -1,0 +1,183 @@
+"""The whole platform inside the test process, on the shared Kafka and Redis.
+
+Tests share one: each makes its own applications and servers.
+"""
+
+import asyncio
+import secrets
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from shardline.entitlement.permissions import is_served
+from shardline.gateway.service import open_gateway
+from shardline.registry.store import Status
+from shardline.runtime.platform import PlatformSettings, open_platform
+from shardline.runtime.serving import bind, serving
+from shardline.schemas.commits import Commit
+from shardline.schemas.flags import PRIVILEGED_INTENTS, TEXT_PERMISSIONS
+from shardline.schemas.ids import Snowflakes
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.producer import Producer, commit_record
+from shardline.topics.tail import Archive
+from tests.support.bots import Socket
+from tests.support.waiting import until
+
+new_id = Snowflakes().next
+
+
+class Server(NamedTuple):
+    id: int
+    channel_id: int
+    owner_id: int
+
+    def message(self, content, **more):
+        author = {"id": self.owner_id, "username": "owner"}
+        data = {"id": new_id(), "channel_id": self.channel_id, "author": author, "content": content}
+        return Commit(self.id, "MESSAGE_CREATE", data | more)
+
+
+class Bot(NamedTuple):
+    id: int
+    token: str
+
+
+@asynccontextmanager
+async def in_own_task(context):
+    """Enter and leave `context` in one task, as task groups demand and fixtures do not."""
+    entered, leave = asyncio.get_running_loop().create_future(), asyncio.Event()
+
+    async def hold():
+        async with context as value:
+            entered.set_result(value)
+            await leave.wait()
+
+    task = asyncio.create_task(hold())
+    await asyncio.wait([entered, task], return_when=asyncio.FIRST_COMPLETED)
+    try:
+        yield entered.result() if entered.done() else task.result()
+    finally:
+        leave.set()
+        await task
+
+
+class Harness:
+    def __init__(self, settings, roles, url, http, producer, archive):
+        self.settings, self.url, self.http = settings, url, http
+        self.producer, self.archive = producer, archive
+        self.catalogue = Catalogue(settings)
+        self.gateway, self.sandbox = roles.gateway, roles.sandbox
+        self.registry, self.replica = roles.api.registry, roles.api.replica
+
+    async def chat(self, method, path, body=None):
+        """A call to the sandbox's test API, which must succeed."""
+        headers = {"Authorization": f"Bearer {self.settings.sandbox_token.get_secret_value()}"}
+        url = f"{self.url}/sandbox/api{path}"
+        async with self.http.request(method, url, json=body, headers=headers) as response:
+            assert response.ok, await response.text()
+            return await response.json(content_type=None)
+
+    async def server(self, server_id=None):
+        owner = await self.chat("POST", "/users", {"username": "owner"})
+        body = {"name": "Test", "owner_id": owner["id"], "id": server_id}
+        made = await self.chat("POST", "/servers", body)
+        return Server(int(made["id"]), int(made["channel_id"]), int(owner["id"]))
+
+    async def bot(self, *servers, approved=PRIVILEGED_INTENTS, permissions=TEXT_PERMISSIONS):
+        application, token = await self.registry.create_application(
+            "Test Bot", actor="test", approved_intents=approved
+        )
+        bot = Bot(application.id, token)
+        await asyncio.gather(*(self.install(bot, server, permissions) for server in servers))
+        return bot
+
+    async def install(self, bot, server, permissions=TEXT_PERMISSIONS):
+        asked = await self.registry.install(bot.id, server.id, permissions, actor="test")
+
+        def served():
+            state = self.replica.server(server.id)
+            return is_served(state, bot.id) and (
+                state.installations[bot.id].generation >= asked.generation
+            )
+
+        await until(served)
+        await self.status(bot, server, Status.ACTIVE)
+
+    async def revoke(self, bot, server):
+        await self.registry.revoke(bot.id, server.id, actor="test")
+        await self.status(bot, server, Status.REVOKED)
+
+    async def status(self, bot, server, wanted):
+        async def reached():
+            return (await self.registry.installation(bot.id, server.id)).status is wanted
+
+        await until(reached, what=f"the installation to be {wanted}")
+
+    async def publish(self, *commits):
+        await self.producer.send([commit_record(self.catalogue, commit) for commit in commits])
+
+    async def records(self, topic):
+        """Every record that a topic holds now."""
+        places = [(topic.name, partition) for partition in range(topic.partitions)]
+        found = []
+        for place, end in (await self.archive.ends(places)).items():
+            found += await self.archive.read(place, 0, end, 2**40) if end else []
+        return found
+
+    async def connect(self, url=None, **options):
+        return await Socket.open(self.http, url or self.settings.gateway_url, **options)
+
+    async def session(self, bot, url=None, **identify):
+        socket = await self.connect(url)
+        await socket.identify(bot.token, **identify)
+        return socket
+
+    @asynccontextmanager
+    async def another_gateway(self, **changes):
+        """A second node, with other settings. Yields it and its URL."""
+        with bind("127.0.0.1", 0) as listener:
+            url = f"ws://127.0.0.1:{listener.getsockname()[1]}/gateway"
+            settings = self.settings.model_copy(update={"gateway_url": url, **changes})
+            async with open_gateway(settings) as gateway:
+                app = web.Application()
+                app.add_routes(gateway.routes)
+                app.on_shutdown.append(lambda _: gateway.close_sockets())
+                async with serving(app, listener):
+                    yield gateway, url
+
+
+@asynccontextmanager
+async def open_harness(kafka, redis_url, directory, **changes):
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(bind("127.0.0.1", 0))
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        defaults = {
+            "kafka": kafka,
+            "redis": redis_url,
+            "topic_prefix": f"t{secrets.token_hex(4)}.",
+            "database": f"sqlite:///{directory / 'registry.sqlite'}",
+            "data_dir": directory / "rocksdb",
+            "sandbox_database": directory / "sandbox.sqlite",
+            "gateway_url": f"ws://{address}/gateway",
+            "chat_url": f"http://{address}/sandbox/actions",
+            "chat_secret": secrets.token_hex(16),
+            "sandbox_token": secrets.token_hex(16),
+            # The test clients beat only when a test tells them to.
+            "heartbeat_interval": 59,
+        }
+        settings = PlatformSettings(**defaults | changes)
+        enter = stack.enter_async_context
+        http = await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        roles = await enter(open_platform(settings, listener))
+        producer, archive = await enter(Producer(settings)), await enter(Archive(settings))
+        yield Harness(settings, roles, f"http://{address}", http, producer, archive)
+
+
+@pytest.fixture(scope="session")
+async def platform(kafka, redis_url, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("platform")
+    async with in_own_task(open_harness(kafka, redis_url, directory)) as harness:
+        yield harness
