@@ -113,14 +113,20 @@ def is_wanted(held: Installation, join: Join) -> bool:
 
 def joined(held: Installation, application: Application, join: Join, joined_at: int) -> Step:
     """The chat service carried out `join`."""
-    if not held.live or held.since != join.since:
+    if not held.live:
+        # It ended while the call was under way, and the call may have undone a kick.
+        return Step(held, (Leave(_key()),))
+    if held.since != join.since:
         return Step(held)
-    new = replace(held, role_permissions=join.permissions)
+    new, publish = replace(held, role_permissions=join.permissions), Publish()
+    awaited = new.status is Status.INSTALLING and is_wanted(new, join)
     if new.joined_at is None:
         new = replace(new, joined_at=joined_at)
-    if new.status is Status.INSTALLING and is_wanted(new, join):
-        return Step(new, (_with_grant(Publish(), new, application),))
-    return Step(new)
+    elif awaited and 0 < new.joined_at < joined_at:
+        # A new membership: the bot was kicked, and the news of it is still on its way.
+        new = replace(_restarted(new), joined_at=joined_at, role_permissions=join.permissions)
+        publish = Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.restart"))
+    return Step(new, (_with_grant(publish, new, application),) if awaited else ())
 
 
 def refused(held: Installation, application: Application, join: Join, reason: str) -> Step:
@@ -145,10 +151,7 @@ def ended(held: Installation, since: int, generation: int, cause: str) -> Step:
         return Step(new, (Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.end")),))
     # Somebody installed it again before this news came. That grant is behind the kick in the
     # log, where the worker ignores it, so it starts over as a new installation.
-    new = _advanced(held, Status.INSTALLING)
-    new = replace(
-        new, since=new.generation, requested=new.generation, joined_at=None, role_permissions=0
-    )
+    new = _restarted(held)
     audit = _audit(new, CHAT_ACTOR, "installation.restart", cause=cause)
     return Step(new, (Publish(_entry(new), audit), Join(_key(), new.since, new.permissions)))
 
@@ -162,6 +165,13 @@ def acknowledged(held: Installation, generation: int) -> Step:
 
 def _advanced(held: Installation, status: Status, detail: str = "") -> Installation:
     return replace(held, generation=held.generation + 1, status=status, detail=detail)
+
+
+def _restarted(held: Installation) -> Installation:
+    new = _advanced(held, Status.INSTALLING)
+    return replace(
+        new, since=new.generation, requested=new.generation, joined_at=None, role_permissions=0
+    )
 
 
 def _with_grant(publish: Publish, held: Installation, application: Application) -> Publish:

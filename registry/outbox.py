@@ -51,6 +51,7 @@ class Claim(Struct, frozen=True):
     lease: str
     application_id: int
     server_id: int
+    destination: Destination
     attempts: int
     """This one included."""
     declared_intents: int
@@ -155,6 +156,7 @@ def _lease(db: Connection, ids: list[int], seconds: float) -> list[Claim]:
             lease,
             row.application_id,
             row.server_id,
+            Destination(row.destination),
             row.attempts,
             row.declared_intents,
             DECODER.decode(row.work),

@@ -1,0 +1,171 @@
+"""Carrying the registry's outbox to Kafka and to the chat service."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+from msgspec.structs import replace
+
+from shardline.connectors.actions import ActionClient, ChatRefusedError, ChatUnavailableError
+from shardline.registry.grants import is_wanted
+from shardline.registry.outbox import Claim
+from shardline.registry.store import Registry, RegistryUnavailableError
+from shardline.registry.work import Destination, Join, Leave, Publish
+from shardline.schemas.objects import UNKNOWN_TIME
+from shardline.schemas.records import AUDIT, REGISTRY
+from shardline.schemas.shape import to_ms
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.producer import Producer, Record, SendError, commit_record
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 0.1
+_OUTAGE_POLL_SECONDS = 0.5
+_IN_FLIGHT = {Destination.KAFKA: 64, Destination.CHAT: 32}
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = {Destination.KAFKA: 2, Destination.CHAT: 10}
+# The rest of the database's connections stay free for requests.
+_CONNECTIONS = 2
+
+
+class Relay:
+    """Any number may run. Each row is carried out at least once, and repeats are harmless."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        producer: Producer,
+        catalogue: Catalogue,
+        chat: ActionClient,
+        lease_seconds: float,
+    ) -> None:
+        self._registry = registry
+        self._outbox = registry.outbox
+        self._producer = producer
+        self._catalogue = catalogue
+        self._chat = chat
+        self._lease_seconds = lease_seconds
+        self._held: set[Claim] = set()
+        self._freed = asyncio.Event()
+        self._connections = asyncio.Semaphore(_CONNECTIONS)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                await self._dispatch(group)
+        finally:
+            # So that the next relay need not wait for the leases to end.
+            with contextlib.suppress(RegistryUnavailableError):
+                await self._outbox.renew(self._held, 0)
+
+    async def _dispatch(self, group: asyncio.TaskGroup) -> None:
+        renewed, failing = time.monotonic(), False
+        while True:
+            self._freed.clear()
+            try:
+                if time.monotonic() - renewed > self._lease_seconds / 4:
+                    renewed = time.monotonic()
+                    await self._outbox.renew(self._held, self._lease_seconds)
+                claims = await self._claim()
+            except RegistryUnavailableError as error:
+                if not failing:
+                    log.warning("the outbox waits for the registry", error=str(error))
+                failing = True
+                await asyncio.sleep(_OUTAGE_POLL_SECONDS)
+                continue
+            failing = False
+            self._held.update(claims)
+            for claim in claims:
+                group.create_task(self._carry(claim))
+            if not claims:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._freed.wait()
+
+    async def _claim(self) -> list[Claim]:
+        if await self._outbox.is_empty():
+            return []
+        room, busy_servers = dict(_IN_FLIGHT), set()
+        for claim in self._held:
+            room[claim.destination] -= 1
+            if claim.destination is Destination.CHAT:
+                busy_servers.add(claim.server_id)
+        return await self._outbox.claim(room, busy_servers, self._lease_seconds)
+
+    async def _carry(self, claim: Claim) -> None:
+        # If the outcome cannot be recorded, the lease runs out and the row is done again.
+        with contextlib.suppress(RegistryUnavailableError):
+            record = await self._attempt(claim)
+            async with self._connections:
+                await record()
+        self._held.discard(claim)
+        self._freed.set()
+
+    async def _attempt(self, claim: Claim) -> Callable[[], Awaitable[None]]:
+        """Do the row's work, and give the call that records how it went."""
+        work = claim.work
+        try:
+            if isinstance(work, Join):
+                return await self._join(claim, work)
+            if isinstance(work, Leave):
+                await self._leave(claim, work)
+            else:
+                await self._producer.send(self._records(claim, work))
+        except (SendError, ChatUnavailableError) as error:
+            if claim.attempts.bit_count() == 1:
+                log.warning("an outbox row is retried", error=str(error), **_about(claim))
+            return partial(self._outbox.retry, claim, _pause(claim), str(error))
+        return partial(self._outbox.finish, claim)
+
+    async def _join(self, claim: Claim, join: Join) -> Callable[[], Awaitable[None]]:
+        async with self._connections:
+            application = await self._registry.application(claim.application_id)
+            held = await self._registry.installation(claim.application_id, claim.server_id)
+        if application is None or held is None or not is_wanted(held, join):
+            return partial(self._outbox.finish, claim)
+        user = application.public_user()
+        try:
+            member = await self._chat.add_bot(claim.server_id, user, join.permissions, join.key)
+        except ChatRefusedError as refusal:
+            return partial(self._outbox.refused, claim, join, str(refusal))
+        joined_at = 0 if member["joined_at"] == UNKNOWN_TIME else to_ms(member["joined_at"])
+        return partial(self._outbox.joined, claim, join, max(0, joined_at))
+
+    async def _leave(self, claim: Claim, leave: Leave) -> None:
+        try:
+            await self._chat.remove_bot(claim.server_id, claim.application_id, leave.key)
+        except ChatRefusedError as refusal:
+            # Its grant is gone, so the member that stays behind can do nothing.
+            log.warning("the chat keeps a revoked bot", error=str(refusal), **_about(claim))
+
+    def _records(self, claim: Claim, work: Publish) -> list[Record]:
+        topics, records = self._catalogue, []
+        if work.revoke is not None:
+            records.append(commit_record(topics, work.revoke.to(claim.server_id)))
+        if work.grant is not None:
+            grant = replace(work.grant, declared_intents=claim.declared_intents)
+            records.append(commit_record(topics, grant.to(claim.server_id)))
+        if work.entry is not None:
+            value = REGISTRY.encode(work.entry)
+            records.append(Record(topics.registry.name, work.entry.key, value))
+        if work.audit is not None:
+            key = b"%d" % claim.application_id
+            records.append(Record(topics.audit.name, key, AUDIT.encode(work.audit)))
+        return records
+
+
+def _pause(claim: Claim) -> float:
+    doubled = _FIRST_PAUSE * (1 << min(claim.attempts - 1, 16))
+    return min(doubled, _LONGEST_PAUSE[claim.destination]) * random.uniform(0.75, 1)
+
+
+def _about(claim: Claim) -> dict[str, int]:
+    return {
+        "application": claim.application_id,
+        "server": claim.server_id,
+        "attempts": claim.attempts,
+    }

@@ -1,0 +1,151 @@
+"""The work that `state` calls for and the stream workers may not do: they never call out."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from typing import NamedTuple
+
+import structlog
+
+from shardline.connectors.actions import ActionClient, ChatRefusedError, ChatUnavailableError
+from shardline.registry.store import Registry, RegistryUnavailableError
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.state import StateEntry
+from shardline.topics.replica import StateReplica
+
+log = structlog.get_logger()
+
+_FIRST_PAUSE = 1
+_LONGEST_PAUSE = 60
+# A pause outlives its cause by this long, or a server that breaks after every snapshot would
+# always be asked again at once.
+_MEMORY_SECONDS = 30
+_CONCURRENT_REQUESTS = 8
+_REGISTRY_PAUSE = 1
+
+
+class _Sweeper:
+    """Goes through the unsettled entries again whenever there is a reason to."""
+
+    def __init__(self, replica: StateReplica) -> None:
+        self._replica = replica
+        self._woken = asyncio.Event()
+        self._seen = 0
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def _entries(self) -> AsyncIterator[StateEntry]:
+        self._woken.clear()
+        self._seen = 0
+        for entry in self._replica.unsettled():
+            self._seen += 1
+            if self._seen % 100 == 0:
+                await asyncio.sleep(0)
+            yield entry
+
+    async def _rest(self, at_most: float | None) -> None:
+        # The longer the list, the longer the rest, so that sweeping stays a small share of time.
+        await asyncio.sleep(0.02 + self._seen / 5000)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                await self._woken.wait()
+
+
+class EndedInstallations(_Sweeper):
+    """Tells the registry of kicks, bans and deleted servers."""
+
+    def __init__(self, replica: StateReplica, registry: Registry) -> None:
+        super().__init__(replica)
+        self._registry = registry
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._sweep()
+            except RegistryUnavailableError:
+                await asyncio.sleep(_REGISTRY_PAUSE)
+            else:
+                await self._rest(None)
+
+    async def _sweep(self) -> None:
+        async for entry in self._entries():
+            ended = entry.installation
+            if ended is None:
+                continue
+            # A long sweep can meet an entry that has changed since the sweep began.
+            if ended.ended_by not in ("", "revoke"):
+                await self._registry.record_end(
+                    ended.application_id,
+                    entry.server_id,
+                    since=ended.since,
+                    generation=ended.generation,
+                    cause=ended.ended_by,
+                )
+            self._replica.settle(entry)
+
+
+class _Backoff(NamedTuple):
+    pause: int
+    due: float
+
+
+class WantedSnapshots(_Sweeper):
+    """Asks the chat service for each wanted snapshot, until it comes or the server is unknown."""
+
+    def __init__(self, replica: StateReplica, chat: ActionClient, rate: float) -> None:
+        super().__init__(replica)
+        self._chat = chat
+        self._spacing = 1 / rate
+        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._asking: set[int] = set()
+        self._backoffs: dict[int, _Backoff] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                soonest = await self._sweep(group)
+                await self._rest(None if soonest is None else soonest - time.monotonic())
+
+    async def _sweep(self, group: asyncio.TaskGroup) -> float | None:
+        """Gives the time at which the next request is due."""
+        forgotten = time.monotonic() - _MEMORY_SECONDS
+        self._backoffs = {id_: held for id_, held in self._backoffs.items() if held.due > forgotten}
+        dues = []
+        async for entry in self._entries():
+            server_id = entry.server_id
+            if entry.server is None or not entry.server.wants_snapshot or server_id in self._asking:
+                continue
+            backoff = self._backoffs.get(server_id)
+            if backoff is not None and backoff.due > time.monotonic():
+                dues.append(backoff.due)
+                continue
+            pause = _FIRST_PAUSE if backoff is None else min(2 * backoff.pause, _LONGEST_PAUSE)
+            await self._slots.acquire()
+            self._asking.add(server_id)
+            group.create_task(self._ask(entry, pause))
+            await asyncio.sleep(self._spacing)
+        return min(dues, default=None)
+
+    async def _ask(self, entry: StateEntry, pause: int) -> None:
+        # Processes that ask at about the same time share a key, and get one snapshot.
+        key = f"snapshot-{entry.server_id}-{entry.offset}-{pause}-{int(time.time() / pause)}"
+        try:
+            await self._chat.request_snapshot(entry.server_id, key)
+        except (ChatRefusedError, ChatUnavailableError) as error:
+            log.warning("no snapshot is coming", server=entry.server_id, error=str(error))
+            if _says_unknown(error):
+                self._replica.settle(entry)
+        finally:
+            self._backoffs[entry.server_id] = _Backoff(pause, time.monotonic() + pause)
+            self._asking.discard(entry.server_id)
+            self._slots.release()
+            self.wake()
+
+
+def _says_unknown(error: Exception) -> bool:
+    """A 404 without the code may come from a proxy or a wrong `chat_url`, which can be mended."""
+    unknown = (HTTPStatus.NOT_FOUND, ErrorCode.UNKNOWN_GUILD)
+    return isinstance(error, ChatRefusedError) and (error.status, error.code) == unknown
