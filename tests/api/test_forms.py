@@ -1,0 +1,139 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardline.api.forms import new_message
+from shardline.api.refusals import RefusalError, invalid_form
+from shardline.schemas import json_text
+from shardline.schemas.shape import MisfitError
+
+POLL = {"question": {"text": "Tea?"}, "answers": [{"poll_media": {"text": "Yes"}}]}
+FULL = {
+    "content": "x",
+    "nonce": "1",
+    "flags": 4,
+    "embeds": [
+        {
+            "title": "t",
+            "url": "https://example.org",
+            "timestamp": "2026-01-31T12:00:00Z",
+            "color": 1,
+            "footer": {"text": "f"},
+            "fields": [{"name": "n", "value": "v", "inline": True}],
+        }
+    ],
+    "poll": POLL | {"duration": 1},
+    "allowed_mentions": {"parse": ["users"], "roles": ["1"]},
+    "message_reference": {"message_id": "1", "type": 0},
+}
+
+
+@pytest.mark.parametrize(
+    "extras",
+    [
+        {
+            "embeds": None,
+            "components": None,
+            "sticker_ids": None,
+            "allowed_mentions": {"parse": None},
+        },
+        {"embeds": [], "components": [], "attachments": [], "poll": None, "flags": 0},
+        {"nonce": "123", "enforce_nonce": True, "tts": False},
+        {"message_reference": {"message_id": 5, "channel_id": "", "type": None}},
+        {"poll": POLL | {"duration": 24.0, "layout_type": 1}},
+        {"embeds": [{"type": "rich", "flags": 0, "title": "t", "url": "", "footer": {}}]},
+    ],
+)
+def test_the_nulls_and_extras_of_real_libraries_are_taken(extras):
+    assert new_message({"content": "pong"} | extras)["content"] == "pong"
+
+
+def test_limits_count_characters_and_may_be_reached():
+    embeds = [{"description": "é" * 4096}, {"description": "é" * 1904}]
+    assert len(new_message({"content": "🙂" * 2000, "embeds": embeds})["embeds"]) == 2
+
+
+def test_an_embed_is_left_as_strict_libraries_can_parse_it():
+    given = {"title": "t", "timestamp": "2026-01-31T12:00:00", "image": {}, "author": {"url": None}}
+    assert new_message({"embeds": [given]})["embeds"] == [
+        {"type": "rich", "title": "t", "timestamp": "2026-01-31T12:00:00.000000+00:00"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "path", "code"),
+    [
+        ({"content": "x" * 2001}, "content", "BASE_TYPE_MAX_LENGTH"),
+        ({"content": ["x"]}, "content", "BASE_TYPE_INVALID"),
+        ({"nonce": "x" * 26}, "nonce", "BASE_TYPE_MAX_LENGTH"),
+        ({"nonce": 2**63}, "nonce", "NUMBER_TYPE_MAX"),
+        ({"embeds": [{"title": "t"}] * 11}, "embeds", "BASE_TYPE_MAX_LENGTH"),
+        ({"embeds": [{"description": "x" * 3001}] * 2}, "embeds", "MAX_EMBED_SIZE_EXCEEDED"),
+        ({"embeds": [{"title": "t"}, {}]}, "embeds.1.description", "BASE_TYPE_REQUIRED"),
+        ({"embeds": [{"color": -1}]}, "embeds.0.color", "NUMBER_TYPE_MIN"),
+        ({"embeds": [{"url": "javascript:x"}]}, "embeds.0.url", "URL_TYPE_INVALID_URL"),
+        (
+            {"embeds": [{"fields": [{"value": "x" * 1025}]}]},
+            "embeds.0.fields.0.value",
+            "BASE_TYPE_MAX_LENGTH",
+        ),
+        ({"poll": POLL | {"answers": []}}, "poll.answers", "BASE_TYPE_MIN_LENGTH"),
+        ({"message_reference": {}}, "message_reference.message_id", "BASE_TYPE_REQUIRED"),
+        (
+            {"allowed_mentions": {"parse": ["users"], "users": ["1"]}},
+            "allowed_mentions",
+            "MESSAGE_ALLOWED_MENTIONS_PARSE_EXCLUSIVE",
+        ),
+    ],
+)
+def test_a_form_error_leads_to_its_field(fields, path, code):
+    with pytest.raises(MisfitError) as caught:
+        new_message({"content": "x"} | fields)
+    body = invalid_form(caught.value).body
+    errors = body["errors"]
+    for step in path.split("."):
+        errors = errors[step]
+    assert (body["code"], errors["_errors"][0]["code"]) == (50035, code)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"attachments": [{"id": 0}]},
+        {"components": [{"type": 1}]},
+        {"sticker_ids": ["1"]},
+        {"message_reference": {"type": 1, "message_id": "1"}},
+    ],
+)
+def test_what_would_be_lost_is_refused(fields):
+    with pytest.raises(RefusalError, match="not supported"):
+        new_message({"content": "x"} | fields)
+
+
+def places(value):
+    """Each container in `value`, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+        lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
+        max_leaves=4,
+    )
+)
+def test_any_value_in_any_field_is_refused_or_made_fit(junk):
+    message = json_text.decode(json_text.encode(FULL))
+    for container, key in list(places(message)):
+        kept, container[key] = container[key], junk
+        checked = None
+        with suppress(MisfitError, RefusalError):
+            checked = json_text.decode(json_text.encode(new_message(message)))
+        if checked is not None:
+            assert json_text.decode(json_text.encode(new_message(checked))) == checked
+        container[key] = kept

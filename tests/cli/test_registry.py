@@ -1,0 +1,122 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from shardline.cli.registry import app
+from shardline.runtime.manifest import Manifest, write_manifest
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import TEXT_PERMISSIONS
+from tests.support.rest import api_settings, open_rest, open_switched_chat
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+def runtime(folder, server_id=1):
+    folder.mkdir(exist_ok=True)
+    fields = dict.fromkeys(Manifest.__struct_fields__, "")
+    fields |= {"database": f"sqlite:///{folder}/registry.db", "server_id": str(server_id)}
+    write_manifest(folder, Manifest(**fields))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def default_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SHARDLINE_DATABASE", raising=False)
+    monkeypatch.delenv("SHARDLINE_CONFIG", raising=False)
+    return runtime(tmp_path / ".shardline")
+
+
+def test_an_application_is_created_changed_and_listed_without_its_token():
+    assert run("list") == "no applications\n"
+    made = run("create", "[b]Zoë", "--intents", "Message-Content,guilds", "--json")
+    assert made["approved_intents"] == ["MESSAGE_CONTENT"]
+    for words, count in ((["ALL"], 3), (["guild_members", "256"], 2), (["none"], 0)):
+        assert len(run("intents", made["id"], *words, "--json")["approved_intents"]) == count
+    assert run("reset-token", made["id"], "--json")["token"] != made["token"]
+    assert run("list").splitlines()[1].split() == [made["id"], "[b]Zoë", "none"]
+    assert run("list", "--json") == [{"id": made["id"], "name": "[b]Zoë", "approved_intents": []}]
+
+
+def test_the_folder_wins_then_the_variable_then_the_file(tmp_path, monkeypatch):
+    def names(*options):
+        return [each["name"] for each in run("list", "--json", *options)]
+
+    config, other = tmp_path / "shardline.toml", runtime(tmp_path / "other")
+    run("create", "default")
+    config.write_text('kafka = "127.0.0.1:1"')
+    assert names("--config", config) == ["default"]
+    config.write_text(f'database = "sqlite:///{tmp_path}/file.db"')
+    run("create", "file", "--config", config)
+    assert names("--config", config) == ["file"]
+    monkeypatch.setenv("SHARDLINE_DATABASE", f"sqlite:///{tmp_path}/variable.db")
+    run("create", "variable")
+    assert names("--config", config) == ["variable"]
+    assert names("--dir", other) == []
+    assert names("--dir", ".shardline") == ["default"]
+    with pytest.raises(ShardlineError, match="give a SERVER_ID"):
+        run("install", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (("intents", 5, "mesage_content"), "did you mean message_content"),
+        (("intents", 5, ""), "no intent is named"),
+        (("intents", 5, "all"), "there is no application 5"),
+        (("reset-token", "helper"), "APP_ID: expected an id"),
+        (("install", 5, "general"), "SERVER_ID: expected an id"),
+        (("install", 5, "--permissions", "fly"), "there is no permission 'fly'"),
+        (("create", ""), "1 to 32 characters"),
+        (("list", "--dir", "absent"), "no local runtime in absent"),
+    ],
+)
+def test_a_mistake_is_named(arguments, reason):
+    with pytest.raises(ShardlineError, match=reason):
+        run(*arguments)
+
+
+def test_without_a_relay_a_change_is_saved_and_reported_as_pending():
+    bot = run("create", "helper", "--json")["id"]
+    command = [sys.executable, "-m", "shardline", "app", "install", bot, "--wait", "0", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "installing")
+    assert done.stderr.startswith("shardline: pending")
+    assert done.stderr.count("\n") == 1
+    with pytest.raises(ShardlineError, match=r"pending.*`api`"):
+        run("revoke", bot, "--wait", 0)
+    assert [each["status"] for each in run("installations", bot, "--json")] == ["revoking"]
+
+
+async def test_install_and_revoke_wait_for_the_acknowledgement(kafka, prefix, default_folder):
+    async def call(*arguments):
+        return await asyncio.to_thread(run, *arguments, "--json")
+
+    async with (
+        open_switched_chat(kafka, prefix, default_folder) as chat,
+        open_rest(api_settings(chat, default_folder)),
+    ):
+        server_id, _, _ = await chat.server()
+        runtime(default_folder, server_id)
+        bot = (await call("create", "helper"))["id"]
+        made = await call("install", bot, "--wait", 60)
+        assert (made["status"], made["permissions"]) == ("active", str(TEXT_PERMISSIONS))
+        narrowed = await call("install", bot, "--permissions", "view_channel,2048", "--wait", 60)
+        assert narrowed["permissions"] == "3072"
+        assert (await call("revoke", bot, server_id, "--wait", 60))["status"] == "revoked"
+        with pytest.raises(ShardlineError, match="there is no server 404"):
+            await call("install", bot, 404, "--wait", 60)
+        assert [each["status"] for each in await call("installations")] == ["failed", "revoked"]
+
+
+def test_the_help_imports_no_database_library():
+    check = "import sys, shardline.cli.registry; sys.exit('sqlalchemy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

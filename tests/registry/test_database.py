@@ -1,0 +1,178 @@
+import asyncio
+import socket
+import sqlite3
+import sys
+from contextlib import closing, suppress
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from pydantic import ValidationError
+from sqlalchemy import select, text
+
+from shardline.registry.database import Database
+from shardline.registry.settings import RegistrySettings
+from shardline.registry.store import RegistryUnavailableError, open_registry
+from shardline.registry.tables import METADATA
+from shardline.registry.upgrade import VERSION_TABLE
+from shardline.schemas.faults import ShardlineError
+from tests.support.registries import open_cuttable
+from tests.support.waiting import until
+
+OPEN_AND_CREATE = """
+import asyncio, sys
+from shardline.registry.settings import RegistrySettings
+from shardline.registry.store import open_registry
+
+async def main(url):
+    async with open_registry(RegistrySettings(database=url, database_timeout=60)) as registry:
+        await registry.create_application("racer", actor="test")
+
+print("ready", flush=True)
+asyncio.run(main(input()))
+"""
+
+
+@pytest.fixture
+async def database(database_url):
+    opened = Database(RegistrySettings(database=database_url))
+    await opened.open()
+    yield opened
+    await opened.close()
+
+
+async def refusal(url, kind=RegistryUnavailableError):
+    with pytest.raises(kind) as caught:
+        async with open_registry(RegistrySettings(database=url)):
+            pass
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+async def test_the_migrations_make_exactly_the_tables(database):
+    def differences(db):
+        options = {"version_table": VERSION_TABLE, "compare_server_default": True}
+        return compare_metadata(MigrationContext.configure(db, opts=options), METADATA)
+
+    assert await database.read(differences) == []
+
+
+async def test_processes_may_start_at_once_on_an_empty_database(database_url):
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    command = (sys.executable, "-c", OPEN_AND_CREATE)
+    racers = [await asyncio.create_subprocess_exec(*command, **pipes) for _ in range(3)]
+    for racer in racers:
+        await racer.stdout.readline()
+    await asyncio.gather(*(racer.communicate(database_url.encode()) for racer in racers))
+    assert [racer.returncode for racer in racers] == [0, 0, 0]
+    async with open_registry(RegistrySettings(database=database_url)) as registry:
+        assert len(await registry.applications()) == 3
+
+
+async def test_roles_of_one_process_may_start_at_once(database_url):
+    async def role():
+        async with open_registry(RegistrySettings(database=database_url)) as registry:
+            return await registry.applications()
+
+    assert await asyncio.gather(role(), role(), role()) == [[], [], []]
+
+
+async def test_a_newer_releases_database_is_refused(database, database_url):
+    newer = text(f"UPDATE {VERSION_TABLE} SET version_num = '999'")
+    await database.write(lambda db: db.execute(newer))
+    assert "newer release (revision '999'" in await refusal(database_url, ShardlineError)
+
+
+async def test_a_change_whose_outbox_row_fails_is_not_made(database, registry):
+    await database.write(lambda db: db.execute(text("DROP TABLE outbox")))
+    with pytest.raises(RegistryUnavailableError):
+        await registry.create_application("helper", actor="test")
+    assert await registry.applications() == []
+
+
+async def test_no_table_holds_a_token(database, registry):
+    application, first = await registry.create_application("helper", actor="test")
+    second = await registry.reset_token(application.id, actor="test")
+    dump = await database.read(
+        lambda db: repr([db.execute(select(table)).all() for table in METADATA.sorted_tables])
+    )
+    assert "helper" in dump
+    assert not any(token.split(".")[2][:48] in dump for token in (first, second))
+
+
+async def test_an_unreachable_server_is_one_line_without_the_password(postgres_server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
+        for url, cause in (
+            (f"postgresql://ada:hunter2@{nowhere}/x", nowhere),
+            (f"postgres://ada@{nowhere}/x?password=hunter2", nowhere),
+            (f"postgresql://ada:hunter2@127.0.0.1:{postgres_server.port}/x", "authentication"),
+        ):
+            message = await refusal(url)
+            assert cause in message
+            assert "hunter2" not in message
+
+
+async def test_an_unusable_file_is_named_and_left_alone(tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("These are not tables. " * 100)
+    assert "notes.txt: file is not a database" in await refusal(f"sqlite:///{notes}")
+    assert notes.read_text() == "These are not tables. " * 100
+    assert "No such file or directory" in await refusal(f"sqlite:///{tmp_path}/absent/r.db")
+
+
+async def test_a_new_file_is_private(tmp_path):
+    async with open_registry(RegistrySettings(database=f"sqlite:///{tmp_path}/r.db")):
+        assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "hunter2",
+        "mysql://ada:hunter2@host/x",
+        "sqlite://",
+        "sqlite:///:memory:",
+        "sqlite://r.db",
+        "postgresql://ada:p@hunter2@host/x",
+        "postgresql://ada:hunter2/x",
+    ],
+)
+def test_a_wrong_url_is_refused_without_being_shown(url):
+    with pytest.raises(ValidationError) as caught:
+        RegistrySettings(database=url)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("fault", ["cut", "silence"])
+async def test_the_pool_recovers_when_postgresql_comes_back(postgres_url, fault):
+    async with open_cuttable(postgres_url) as line:
+        settings = RegistrySettings(database=line.url, database_timeout=1, database_connections=2)
+        async with open_registry(settings) as registry:
+            application, token = await registry.create_application("helper", actor="test")
+            getattr(line, fault)()
+            calls = [registry.authenticate(token) for _ in range(5)]
+            calls.append(registry.install(application.id, 1, 0, actor="test"))
+            outcomes = await asyncio.gather(*calls, return_exceptions=True)
+            assert {type(outcome) for outcome in outcomes} == {RegistryUnavailableError}
+            line.mend()
+
+            async def is_back():
+                with suppress(RegistryUnavailableError):
+                    return await registry.authenticate(token)
+
+            assert await until(is_back) == application
+            assert await registry.installations() == []
+
+
+async def test_a_locked_file_stops_writes_only_while_it_is_locked(tmp_path):
+    settings = RegistrySettings(database=f"sqlite:///{tmp_path}/r.db", database_timeout=1)
+    async with open_registry(settings) as registry:
+        with closing(sqlite3.connect(tmp_path / "r.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            assert await registry.applications() == []
+            with pytest.raises(RegistryUnavailableError):
+                await registry.create_application("refused", actor="test")
+        await registry.create_application("made", actor="test")
+        assert [each.name for each in await registry.applications()] == ["made"]

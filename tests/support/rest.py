@@ -1,0 +1,172 @@
+"""The `api` role beside a real sandbox, with a switch between them for the chat's bad days."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from shardline.api.service import open_api
+from shardline.api.settings import ApiSettings
+from shardline.sandbox.service import open_sandbox
+from shardline.schemas.flags import TEXT_PERMISSIONS
+from shardline.topics.provision import ensure_topics
+from tests.support.chat import SECRET, Chat, sandbox_settings
+from tests.support.waiting import until
+
+GATEWAY_URL = "ws://127.0.0.1:1/gateway"
+
+
+class Switch:
+    """Stands before the action API. It notes each call, and can hold or answer some itself."""
+
+    def __init__(self):
+        self.calls = []
+        self._rules = {}
+
+    def made(self, pattern):
+        """The bodies of the calls whose `METHOD /path` matches."""
+        return [body for call, body in self.calls if re.search(pattern, call)]
+
+    def answer(self, pattern, status, body=None):
+        async def rule(_request, _handler):
+            return web.json_response(body, status=status)
+
+        self._rules[pattern] = rule
+
+    def hold(self, pattern):
+        """Matching calls wait until the event that this gives is set."""
+        released = asyncio.Event()
+
+        async def rule(request, handler):
+            await released.wait()
+            return await handler(request)
+
+        self._rules[pattern] = rule
+        return released
+
+    def clear(self):
+        self._rules.clear()
+
+    @web.middleware
+    async def middleware(self, request, handler):
+        if not request.path.startswith("/sandbox/actions/"):
+            return await handler(request)
+        call = f"{request.method} {request.path.removeprefix('/sandbox/actions')}"
+        self.calls.append((call, await request.read()))
+        for pattern, rule in self._rules.items():
+            if re.search(pattern, call):
+                return await rule(request, handler)
+        return await handler(request)
+
+
+@asynccontextmanager
+async def open_switched_chat(kafka, prefix, directory):
+    """Yields the chat, with its `switch`."""
+    settings, switch = sandbox_settings(kafka, prefix, directory), Switch()
+    await asyncio.to_thread(ensure_topics, settings)
+    async with open_sandbox(settings) as sandbox:
+        app = web.Application(middlewares=[switch.middleware])
+        app.add_subapp("/sandbox", sandbox.app)
+        async with TestServer(app) as server, aiohttp.ClientSession() as http:
+            chat = Chat(settings, sandbox, str(server.make_url("/sandbox")), http, None, None)
+            chat.switch = switch
+            yield chat
+
+
+def api_settings(chat, directory, **changes):
+    values = {
+        "kafka": chat.settings.kafka,
+        "topic_prefix": chat.settings.topic_prefix,
+        "database": f"sqlite:///{directory / 'registry.db'}",
+        "chat_url": f"{chat.url}/actions",
+        "chat_secret": SECRET,
+        "chat_timeout": 60,
+        "database_timeout": 30,
+        "data_dir": directory,
+        "gateway_url": GATEWAY_URL,
+    }
+    return ApiSettings(**values | changes)
+
+
+async def reaches(registry, bot_id, server_id, status):
+    """The installation, once it has this status."""
+
+    async def there():
+        held = await registry.installation(bot_id, server_id)
+        return held if held.status == status else None
+
+    return await until(there, what=f"the installation to be {status}")
+
+
+class Answer(NamedTuple):
+    status: int
+    body: object
+
+    @property
+    def code(self):
+        return self.status, self.body["code"]
+
+
+class Bot(NamedTuple):
+    id: int
+    token: str
+
+
+class Rest:
+    def __init__(self, api, url, http):
+        self.registry, self.replica, self.url, self.http = api.registry, api.replica, url, http
+
+    async def call(self, bot, method, path, *, version="/v10", headers=None, **body):
+        """Every answer must be JSON under exactly that name, with no charset."""
+        headers = ({} if bot is None else {"Authorization": f"Bot {bot.token}"}) | (headers or {})
+        url = f"{self.url}{version}{path}"
+        async with self.http.request(method, url, headers=headers, **body) as response:
+            assert response.headers["Content-Type"] == "application/json"
+            return Answer(response.status, await response.json())
+
+    async def post(self, bot, channel_id, **message):
+        return await self.call(bot, "POST", f"/channels/{channel_id}/messages", json=message)
+
+    async def bot(self, server_id=None, permissions=TEXT_PERMISSIONS, intents=0):
+        made, token = await self.registry.create_application(
+            "helper", actor="test", approved_intents=intents
+        )
+        if server_id is not None:
+            await self.install(made.id, server_id, permissions)
+        return Bot(made.id, token)
+
+    async def install(self, bot_id, server_id, permissions=TEXT_PERMISSIONS):
+        await self.registry.install(bot_id, server_id, permissions, actor="test")
+        return await reaches(self.registry, bot_id, server_id, "active")
+
+
+@asynccontextmanager
+async def open_rest(settings):
+    async with open_api(settings) as api:
+        app = web.Application()
+        app.add_subapp("/api", api.app)
+        async with TestServer(app) as server, aiohttp.ClientSession() as http:
+            yield Rest(api, str(server.make_url("/api")), http)
+
+
+@asynccontextmanager
+async def in_own_task(context):
+    """A role's jobs belong to the task that opened it, and a fixture closes in another task."""
+    opened, closing = asyncio.get_running_loop().create_future(), asyncio.Event()
+
+    async def hold():
+        async with context as value:
+            opened.set_result(value)
+            await closing.wait()
+
+    task = asyncio.create_task(hold())
+    await asyncio.wait([opened, task], return_when=asyncio.FIRST_COMPLETED)
+    try:
+        yield task.result() if task.done() else opened.result()
+    finally:
+        closing.set()
+        await task
