@@ -1,0 +1,250 @@
+"""The model's servers: the whole state before and after each commit, as docs/commits.md has it."""
+
+from dataclasses import dataclass, field, replace
+
+from shardline.schemas.commits import Grant, Revoke, SnapshotRequest
+from shardline.schemas.events import CARRIED, CHANGING
+from shardline.schemas.shape import to_ms
+
+LISTS = ("roles", "channels", "threads", "members")
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A commit as the chat service or the platform made it."""
+
+    server_id: str
+    """It is "0" for a direct message."""
+    type: str
+    data: dict
+    time: int
+    direct_to: str | None = None
+    malformed: bool = False
+    misplaced: bool = False
+
+    @property
+    def key(self):
+        return self.data["channel_id"] if self.direct_to else self.server_id
+
+
+@dataclass(frozen=True)
+class Installation:
+    generation: int = 0
+    since: int | None = None
+    active: bool = False
+    floor: int = 0
+    permissions: int = 0
+    approved: int = 0
+    declared: int = 0
+    joined_at: int = 0
+    installed_at: int = 0
+    was_served: bool = False
+
+
+@dataclass
+class Server:
+    id: str
+    known: bool = False
+    stale: bool = False
+    fields: dict = field(default_factory=dict)
+    roles: dict = field(default_factory=dict)
+    channels: dict = field(default_factory=dict)
+    threads: dict = field(default_factory=dict)
+    members: dict = field(default_factory=dict)
+    timed_out: dict = field(default_factory=dict)
+    installations: dict = field(default_factory=dict)
+    parts: tuple = ()
+
+    def copy(self):
+        return Server(**{k: dict(v) if type(v) is dict else v for k, v in vars(self).items()})
+
+    def is_member(self, bot):
+        if bot not in self.members or bot not in self.installations:
+            return False
+        return to_ms(self.members[bot]["joined_at"]) >= self.installations[bot].joined_at
+
+    def serves(self, bot):
+        ready = self.known and not self.stale
+        return ready and self.is_member(bot) and self.installations[bot].active
+
+    def amend(self, bot, **changes):
+        if bot in self.installations:
+            self.installations[bot] = replace(self.installations[bot], **changes)
+
+    def put_member(self, member):
+        bot = member["user"]["id"]
+        self.members[bot] = member
+        self.timed_out.pop(bot, None)
+        if until := member.get("communication_disabled_until"):
+            self.timed_out[bot] = to_ms(until)
+
+    def end_timeouts(self, time):
+        self.timed_out = {bot: until for bot, until in self.timed_out.items() if until > time}
+
+
+@dataclass(frozen=True)
+class Moment:
+    offset: int
+    fact: Fact
+    before: Server
+    after: Server
+    type: str = ""
+    """Empty when only time passed, or the commit was refused."""
+    data: dict = field(default_factory=dict)
+    refusal: str | None = None
+
+    @property
+    def direct_to(self):
+        return self.fact.direct_to if self.type else None
+
+    def predates(self, bot):
+        late = self.fact.misplaced and self.type in CARRIED
+        return late and self.after.installations[bot].installed_at > self.fact.time
+
+
+class RefusedError(Exception):
+    pass
+
+
+def moments_of(placed):
+    """`placed` holds the offsets and facts of one server, in the order of its partition."""
+    moments, server = [], None
+    for offset, fact in placed:
+        before = server or Server(fact.server_id)
+        now = before.copy()
+        now.end_timeouts(fact.time)
+        if now != before:
+            moments.append(Moment(offset, fact, before, now))
+        server = now.copy()
+        try:
+            apply(server, fact)
+            outcome = {"type": fact.type, "data": fact.data}
+        except RefusedError as refusal:
+            server = now.copy()
+            if fact.type in CHANGING:
+                server.stale, server.parts = True, ()
+            outcome = {"refusal": str(refusal)}
+        server.end_timeouts(fact.time)
+        for bot in server.installations:
+            if server.serves(bot):
+                server.amend(bot, was_served=True)
+        moments.append(Moment(offset, fact, now, server, **outcome))
+    return moments
+
+
+def apply(server, fact):
+    type_, data = fact.type, fact.data
+    if fact.malformed:
+        raise RefusedError("malformed")
+    if type_ in (Grant.TYPE, Revoke.TYPE, SnapshotRequest.TYPE):
+        apply_platform(server, fact)
+    elif type_ not in CARRIED and type_ not in CHANGING:
+        raise RefusedError("unknown_type")
+    elif type_ == "GUILD_CREATE":
+        apply_snapshot(server, data)
+    elif fact.direct_to:
+        pass
+    elif not server.known:
+        raise RefusedError("unknown_server")
+    elif type_ in CHANGING:
+        if server.parts:
+            server.stale, server.parts = True, ()
+        apply_change(server, type_, data)
+    elif data.get("channel_id") not in (None, *server.channels, *server.threads):
+        raise RefusedError("unknown_channel")
+
+
+def apply_platform(server, fact):
+    data, bot = fact.data, str(fact.data["application_id"])
+    held = server.installations.get(bot, Installation())
+    if fact.type == SnapshotRequest.TYPE:
+        server.amend(bot, declared=held.declared | data["intents"])
+    elif data["generation"] <= held.generation:
+        pass
+    elif fact.type == Revoke.TYPE:
+        server.installations[bot] = replace(held, generation=data["generation"], active=False)
+    else:
+        if data["since"] != held.since:
+            held = replace(held, active=True, installed_at=fact.time, was_served=False)
+        server.installations[bot] = replace(
+            held,
+            generation=data["generation"],
+            since=data["since"],
+            floor=data["floor"],
+            permissions=data["permissions"],
+            approved=data["approved_intents"],
+            declared=held.declared | data["declared_intents"],
+            joined_at=data["joined_at"],
+        )
+
+
+def apply_snapshot(server, data):
+    label = data.get("snapshot", {"id": None, "part": 0, "parts": 1})
+    parts = server.parts if label["part"] else ()
+    if len(parts) != label["part"] or (parts and parts[0]["snapshot"]["id"] != label["id"]):
+        raise RefusedError("broken_snapshot")
+    server.parts = parts = (*parts, data)
+    if len(parts) < label["parts"]:
+        return
+    joined = {name: [item for part in parts for item in part.get(name, ())] for name in LISTS}
+    server.known, server.stale, server.parts = True, False, ()
+    server.fields = {k: v for k, v in parts[0].items() if k not in (*LISTS, "snapshot")}
+    for name in ("roles", "channels", "threads"):
+        setattr(server, name, {item["id"]: item for item in joined[name]})
+    server.members, server.timed_out = {}, {}
+    for member in joined["members"]:
+        server.put_member(member)
+
+
+def merged(stored, given):
+    clearable = ("topic", "nick", "communication_disabled_until")
+    return stored | {k: v for k, v in given.items() if v is not None or k in clearable}
+
+
+def apply_change(server, type_, data):
+    table = server.threads if type_.startswith("THREAD") else server.channels
+    user = data.get("user", {}).get("id")
+    match type_:
+        case "GUILD_UPDATE":
+            server.fields = merged(server.fields, data)
+        case "GUILD_DELETE" if data.get("unavailable"):
+            server.stale = True
+        case "GUILD_DELETE":
+            for bot in server.installations:
+                server.amend(bot, active=False)
+            vars(server).update(vars(Server(server.id, installations=server.installations)))
+        case "GUILD_ROLE_CREATE" | "GUILD_ROLE_UPDATE":
+            role = data["role"]
+            server.roles[role["id"]] = merged(server.roles.get(role["id"], {}), role)
+        case "GUILD_ROLE_DELETE":
+            server.roles.pop(data["role_id"], None)
+        case "CHANNEL_CREATE" | "THREAD_CREATE":
+            if type_ == "THREAD_CREATE" and data["parent_id"] not in server.channels:
+                raise RefusedError("unknown_channel")
+            table[data["id"]] = data
+        case "GUILD_MEMBER_ADD" if data["user"].get("bot"):
+            server.put_member(data)
+        case "GUILD_MEMBER_UPDATE" if user in server.members:
+            server.put_member(merged(server.members[user], data))
+        case "GUILD_MEMBER_REMOVE":
+            if server.is_member(user):
+                server.amend(user, active=False)
+            server.members.pop(user, None)
+            server.timed_out.pop(user, None)
+        case "GUILD_BAN_ADD":
+            server.amend(user, active=False)
+        case "GUILD_MEMBER_ADD" | "GUILD_MEMBER_UPDATE":
+            pass
+        case _ if data["id"] not in table:
+            raise RefusedError("unknown_channel")
+        case "CHANNEL_UPDATE" | "THREAD_UPDATE":
+            table[data["id"]] = merged(table[data["id"]], data)
+        case "CHANNEL_DELETE" | "THREAD_DELETE":
+            del table[data["id"]]
+            threads = server.threads.items()
+            server.threads = {id_: t for id_, t in threads if t["parent_id"] != data["id"]}
+        case "THREAD_MEMBERS_UPDATE":
+            thread = table[data["id"]]
+            inside = {*thread["member_ids"], *(m["user_id"] for m in data["added_members"])}
+            inside -= set(data["removed_member_ids"])
+            table[data["id"]] = thread | {"member_ids": sorted(inside)}

@@ -1,0 +1,319 @@
+"""What each bot is owed, worked out the slow way from docs/delivery.md and docs/commits.md.
+
+It shares only `schemas` with the product, and knows nothing of batches, caches or crashes.
+`history.py` gives the state before and after each commit; this file compares the two.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardline.schemas.commits import Grant, SnapshotRequest
+from shardline.schemas.flags import ALL_PERMISSIONS, EPHEMERAL_MESSAGE, PRIVILEGED_INTENTS
+from shardline.schemas.flags import Intent as I
+from shardline.schemas.flags import Permission as P
+
+CANARY = re.compile(rb"canary-[a-z]+-\d+")
+CONTENT = ("content", "embeds", "attachments", "components", "poll", "message_snapshots")
+VOICE, PRIVATE_THREAD = 2, 12
+
+
+class Rule(NamedTuple):
+    intent: int
+    direct_intent: int = 0
+    any_permission: int = 0
+
+
+MESSAGES = Rule(I.GUILD_MESSAGES, I.DIRECT_MESSAGES)
+BANS = Rule(I.GUILD_MODERATION, any_permission=P.BAN_MEMBERS | P.VIEW_AUDIT_LOG)
+RULES = {
+    "MESSAGE_CREATE": MESSAGES,
+    "MESSAGE_UPDATE": MESSAGES,
+    "MESSAGE_DELETE": MESSAGES,
+    "MESSAGE_DELETE_BULK": Rule(I.GUILD_MESSAGES),
+    "MESSAGE_REACTION_ADD": Rule(I.GUILD_MESSAGE_REACTIONS, I.DIRECT_MESSAGE_REACTIONS),
+    "MESSAGE_POLL_VOTE_ADD": Rule(I.GUILD_MESSAGE_POLLS, I.DIRECT_MESSAGE_POLLS),
+    "TYPING_START": Rule(I.GUILD_MESSAGE_TYPING, I.DIRECT_MESSAGE_TYPING),
+    "CHANNEL_PINS_UPDATE": Rule(I.GUILDS, I.DIRECT_MESSAGES),
+    "PRESENCE_UPDATE": Rule(I.GUILD_PRESENCES),
+    "GUILD_BAN_ADD": BANS,
+    "GUILD_BAN_REMOVE": BANS,
+    "GUILD_AUDIT_LOG_ENTRY_CREATE": Rule(I.GUILD_MODERATION, any_permission=P.VIEW_AUDIT_LOG),
+    "WEBHOOKS_UPDATE": Rule(I.GUILD_WEBHOOKS),
+    "INVITE_CREATE": Rule(I.GUILD_INVITES, any_permission=P.MANAGE_CHANNELS),
+    "VOICE_STATE_UPDATE": Rule(I.GUILD_VOICE_STATES),
+    "STAGE_INSTANCE_CREATE": Rule(I.GUILDS),
+    "GUILD_SCHEDULED_EVENT_CREATE": Rule(I.GUILD_SCHEDULED_EVENTS),
+    "GUILD_INTEGRATIONS_UPDATE": Rule(I.GUILD_INTEGRATIONS),
+    "AUTO_MODERATION_ACTION_EXECUTION": Rule(
+        I.AUTO_MODERATION_EXECUTION, any_permission=P.MANAGE_GUILD
+    ),
+    "GUILD_MEMBER_ADD": Rule(I.GUILD_MEMBERS),
+    "GUILD_MEMBER_UPDATE": Rule(I.GUILD_MEMBERS),
+    "GUILD_MEMBER_REMOVE": Rule(I.GUILD_MEMBERS),
+}
+
+
+class Dispatch(NamedTuple):
+    """A dispatch, reduced to what the documents decide."""
+
+    type: str
+    subject: str
+    canaries: tuple[str, ...]
+
+
+def canaries(value):
+    raw = value if isinstance(value, bytes) else json.dumps(value).encode()
+    return tuple(sorted({found.decode() for found in CANARY.findall(raw)}))
+
+
+def dispatch(type_, data):
+    if type_ in ("GUILD_CREATE", "GUILD_DELETE"):
+        subject = f"unavailable: {data.get('unavailable', 'absent')}"
+    else:
+        named = data.get("role") or data.get("user") or data
+        subject = str(named.get("id") or data.get("role_id") or data.get("channel_id") or "")
+    return Dispatch(type_, subject, canaries(data))
+
+
+def permissions(server, bot, channel=None):
+    member = server.members[bot]
+    held = [role for role in member["roles"] if role in server.roles]
+    bits = 0
+    for role in [server.id, *held]:
+        bits |= int(server.roles[role]["permissions"])
+    if bits & P.ADMINISTRATOR or server.fields["owner_id"] == bot:
+        bits = ALL_PERMISSIONS
+    else:
+        for targets in ([server.id], held, [bot]) if channel else ():
+            matching = [o for o in channel["permission_overwrites"] if o["id"] in targets]
+            for overwrite in matching:
+                bits &= ~int(overwrite["deny"])
+            for overwrite in matching:
+                bits |= int(overwrite["allow"])
+        if bot in server.timed_out:
+            bits &= P.VIEW_CHANNEL | P.READ_MESSAGE_HISTORY
+        if channel and channel["type"] == VOICE and not bits & P.CONNECT:
+            bits &= ~P.MANAGE_CHANNELS
+    granted = server.installations[bot].permissions
+    if not granted & P.ADMINISTRATOR:
+        bits &= granted
+    return 0 if channel and not bits & P.VIEW_CHANNEL else bits
+
+
+def permissions_in(server, bot, channel_id):
+    """Zero if the bot cannot view the channel or thread."""
+    if channel_id in server.channels:
+        return permissions(server, bot, server.channels[channel_id])
+    thread = server.threads.get(channel_id)
+    if thread is None:
+        return 0
+    bits = permissions_in(server, bot, thread["parent_id"])
+    let_in = bot in thread["member_ids"] or bits & P.MANAGE_THREADS
+    return bits if thread["type"] != PRIVATE_THREAD or let_in else 0
+
+
+def visible(server, bot, table):
+    return {id_: item for id_, item in table.items() if permissions_in(server, bot, id_)}
+
+
+def active(thread):
+    return not thread["thread_metadata"]["archived"]
+
+
+def guild_create(server, bot, **flag):
+    shown = [
+        server.fields,
+        server.roles,
+        visible(server, bot, server.channels),
+        [thread for thread in visible(server, bot, server.threads).values() if active(thread)],
+        server.members[bot],
+    ]
+    return dispatch("GUILD_CREATE", {"shown": shown, **flag})
+
+
+def readable(message, server, bot, intents):
+    out = dict(message)
+    people = [message["author"], *message.get("mentions", ())]
+    if not intents & I.MESSAGE_CONTENT and all(person["id"] != bot for person in people):
+        out = {name: value for name, value in out.items() if name not in CONTENT}
+    quoted = out.pop("referenced_message", None)
+    if quoted and permissions_in(server, bot, quoted["channel_id"]):
+        out["referenced_message"] = readable(quoted, server, bot, intents)
+    return out
+
+
+def passed_on(type_, data, server, bot, intents):
+    rule = RULES[type_]
+    needs = rule.intent
+    if type_ == "GUILD_MEMBER_UPDATE" and data["user"]["id"] == bot:
+        needs = 0
+    if rule is MESSAGES and data.get("flags", 0) & EPHEMERAL_MESSAGE:
+        if data["application_id"] != bot:
+            return []
+        needs = I.DIRECT_MESSAGES
+    channel_id = data.get("channel_id")
+    bits = permissions_in(server, bot, channel_id) if channel_id else permissions(server, bot)
+    if needs & ~intents or (channel_id and not bits):
+        return []
+    if rule.any_permission and not bits & rule.any_permission:
+        return []
+    if type_ in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
+        data = readable(data, server, bot, intents)
+    if type_ == "AUTO_MODERATION_ACTION_EXECUTION" and not intents & I.MESSAGE_CONTENT:
+        data = data | {"content": "", "matched_content": ""}
+    return [dispatch(type_, data)]
+
+
+def channel_news(moment, bot):
+    before, after = moment.before, moment.after
+    named = moment.data.get("id")
+    had, has = visible(before, bot, before.channels), visible(after, bot, after.channels)
+    news = [dispatch("CHANNEL_DELETE", had[id_]) for id_ in had if id_ not in has]
+    for id_, channel in has.items():
+        if id_ not in had:
+            news.append(dispatch("CHANNEL_CREATE", channel))
+        elif channel != had[id_] or (moment.type, named) == ("CHANNEL_UPDATE", id_):
+            news.append(dispatch("CHANNEL_UPDATE", channel))
+    knew, knows = visible(before, bot, before.threads), visible(after, bot, after.threads)
+    for id_, thread in knew.items():
+        deleted = (moment.type, named) == ("THREAD_DELETE", id_)
+        if id_ not in knows and thread["parent_id"] in has and (active(thread) or deleted):
+            news.append(dispatch("THREAD_DELETE", {"id": id_}))
+    for id_, thread in knows.items():
+        if id_ in knew:
+            changed = thread | {"member_ids": 0} != knew[id_] | {"member_ids": 0}
+            if changed or (moment.type, named) == ("THREAD_UPDATE", id_):
+                news.append(dispatch("THREAD_UPDATE", thread))
+        elif active(thread):
+            alone = thread["parent_id"] in had
+            news.append(dispatch("THREAD_CREATE" if alone else "THREAD_LIST_SYNC", thread))
+    return news
+
+
+def role_news(moment):
+    had, has = moment.before.roles, moment.after.roles
+    news = [dispatch("GUILD_ROLE_DELETE", {"role_id": id_}) for id_ in had if id_ not in has]
+    for id_, role in has.items():
+        if id_ not in had:
+            news.append(dispatch("GUILD_ROLE_CREATE", {"role": role}))
+        elif role != had[id_] or moment.data.get("role", {}).get("id") == id_:
+            news.append(dispatch("GUILD_ROLE_UPDATE", {"role": role}))
+    return news
+
+
+def member_differences(had, has):
+    for id_ in had.keys() - has.keys():
+        yield "GUILD_MEMBER_REMOVE", {"user": had[id_]["user"]}
+    for id_, member in has.items():
+        if member != had.get(id_):
+            yield ("GUILD_MEMBER_UPDATE" if id_ in had else "GUILD_MEMBER_ADD"), member
+
+
+def thread_member_news(moment, bot, intents):
+    data = moment.data
+    if not all(permissions_in(state, bot, data["id"]) for state in (moment.before, moment.after)):
+        return []
+    if intents & I.GUILD_MEMBERS:
+        return [dispatch(moment.type, data)]
+    added = [member for member in data["added_members"] if member["user_id"] == bot]
+    if intents & I.GUILDS and (added or bot in data["removed_member_ids"]):
+        return [dispatch(moment.type, data | {"added_members": added})]
+    return []
+
+
+def events(moment, bot, intents):
+    """For a bot that is served both before and after."""
+    before, after, type_, data = moment.before, moment.after, moment.type, moment.data
+    news = []
+    if intents & I.GUILDS:
+        if before.fields != after.fields or type_ == "GUILD_UPDATE":
+            news.append(dispatch("GUILD_UPDATE", after.fields | {"all": after.roles}))
+        news += role_news(moment) + channel_news(moment, bot)
+    if type_ == "GUILD_CREATE":
+        for change, member in member_differences(before.members, after.members):
+            news += passed_on(change, member, after, bot, intents)
+    elif type_ == "THREAD_MEMBERS_UPDATE":
+        news += thread_member_news(moment, bot, intents)
+    elif type_ == "GUILD_MEMBER_UPDATE":
+        news += passed_on(type_, after.members.get(data["user"]["id"], data), after, bot, intents)
+    elif type_ in RULES and not moment.predates(bot):
+        news += passed_on(type_, data, after, bot, intents)
+    return news
+
+
+GONE = dispatch("GUILD_DELETE", {})
+UNAVAILABLE = dispatch("GUILD_DELETE", {"unavailable": True})
+
+
+def notices(moment, bot, session_id):
+    """The GUILD_CREATEs and GUILD_DELETEs of one moment."""
+    before, after = moment.before, moment.after
+    old, new = before.installations.get(bot), after.installations.get(bot)
+    if moment.type == SnapshotRequest.TYPE:
+        if (str(moment.data["application_id"]), moment.data["session_id"]) != (bot, session_id):
+            return []
+        if after.serves(bot):
+            return [guild_create(after, bot, unavailable=False)]
+        return [UNAVAILABLE if new and new.active else GONE]
+    news = []
+    ended = old and old.active and not (new.active and new.since == old.since)
+    narrowed = moment.type == Grant.TYPE and old and new.floor > old.floor
+    if ended:
+        news.append(GONE)
+    elif before.serves(bot) and (narrowed or not after.serves(bot)):
+        news.append(UNAVAILABLE)
+    if after.serves(bot) and (news or not before.serves(bot)):
+        again = old and old.was_served and old.since == new.since
+        news.append(guild_create(after, bot, **({"unavailable": False} if again else {})))
+    return news
+
+
+def owed(moment, bot, intents, session_id=None):
+    """Notices and events, of which one is empty, for a session that has the server open."""
+    if moment.direct_to is not None:
+        wanted = moment.direct_to == bot and intents & RULES[moment.type].direct_intent
+        return [], [dispatch(moment.type, moment.data)] if wanted else []
+    told = notices(moment, bot, session_id)
+    if told or not moment.after.serves(bot):
+        return told, []
+    installation = moment.after.installations[bot]
+    allowed = installation.declared & (installation.approved | ~PRIVILEGED_INTENTS)
+    return [], events(moment, bot, intents & allowed)
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    bot: str
+    intents: int
+    shard: tuple[int, int]
+    listed: frozenset[str]
+    """The servers in its READY."""
+
+    def covers(self, server_id):
+        return (int(server_id) >> 22) % self.shard[1] == self.shard[0]
+
+
+def expected(session, moments):
+    """The dispatches of each moment that has any. `moments` are one server's, or one DM's."""
+    is_open, groups = False, []
+    for moment in moments:
+        if not session.covers(moment.after.id):
+            break
+        told, news = owed(moment, session.bot, session.intents, session.id)
+        if told:
+            is_open = told[-1].type == "GUILD_CREATE"
+            news = told if session.intents & I.GUILDS else []
+        elif not is_open and moment.direct_to is None:
+            news = []
+        if news:
+            groups.append((moment, news))
+    return groups
+
+
+def may_be_written(moment, bot):
+    """Every canary that a lane may hold for `bot` on account of this moment."""
+    told, news = owed(moment, bot, -1, moment.data.get("session_id"))
+    return {canary for item in told + news for canary in item.canaries}
