@@ -168,7 +168,7 @@ def _granted(held: Installation, grant: Grant, time: int) -> Installation:
     fresh = grant.since > held.since
     if held.ended_by and not fresh:
         # A change to a grant can cross a kick on its way here, and must not undo it.
-        return replace(held, generation=grant.generation)
+        return held
     return Installation(
         application_id=grant.application_id,
         active=True,
