@@ -7,6 +7,7 @@ from shardline.entitlement.intents import GATES, Gate, installed_intents
 from shardline.entitlement.permissions import bot_permissions, is_served
 from shardline.entitlement.redaction import EVENTS_WITH_CONTENT, exempt_readers, redact
 from shardline.schemas.flags import EPHEMERAL_MESSAGE, Intent, Permission
+from shardline.schemas.ids import parse_id
 from shardline.schemas.json_text import Payload
 from shardline.schemas.state import ServerState
 
@@ -67,8 +68,8 @@ class Access:
 
 def channel_of(event_type: str, payload: Payload) -> int | None:
     """The channel that a bot must be able to see, if the event has one."""
-    given = payload.get(GATES[event_type].channel_field)
-    return int(given) if isinstance(given, str) and given.isdecimal() else None
+    field = GATES[event_type].channel_field
+    return None if field is None else parse_id(payload.get(field))
 
 
 def server_views(access: Access, event_type: str, payload: Payload) -> list[View]:
@@ -100,7 +101,7 @@ def direct_views(bot: int, event_type: str, payload: Payload) -> list[View]:
     gate = GATES.get(event_type)
     if gate is None or gate.direct is None:
         return []
-    if _quoted_channels(payload):
+    if event_type in EVENTS_WITH_CONTENT and not _may_read_quotes(bot, payload, lambda *_: False):
         payload = _without(payload, "referenced_message")
     return [View((bot,), gate.direct, payload)]
 
@@ -131,18 +132,18 @@ def _content_views(
     whole = access.readers(channel_id, intent | Intent.MESSAGE_CONTENT, gate.any_permission)
     if not readers:
         return []
-    quoted = _quoted_channels(payload) if is_message else ()
     if ephemeral:
         payload = _without(payload, "guild_id", "member")
     views = _by_content(readers, whole, intent, event_type, payload)
-    if quoted:
+    quotes = is_message and payload.get("referenced_message") is not None
+    blind = {b for b in readers if not _may_read_quotes(b, payload, access.sees)} if quotes else ()
+    if blind:
         unquoted = _without(payload, "referenced_message")
-        blind = {bot for bot in readers if not all(access.sees(bot, id_) for id_ in quoted)}
         views = narrowed(views, lambda bot: bot not in blind) + narrowed(
             _by_content(readers, whole, intent, event_type, unquoted), blind.__contains__
         )
     if ephemeral:
-        owner = int(payload.get("application_id") or payload["author"]["id"])
+        owner = _application_of(payload)
         views = narrowed(views, lambda bot: bot == owner)
     return views
 
@@ -169,15 +170,21 @@ def _by_content(
     return views
 
 
-def _quoted_channels(message: Payload) -> set[int]:
-    """The other channels from which a message brings messages along."""
-    channels = set()
-    quoted = message.get("referenced_message") if "author" in message else None
-    while isinstance(quoted, dict):
-        if quoted.get("channel_id") != message["channel_id"]:
-            channels.add(int(quoted["channel_id"]))
+def _may_read_quotes(bot: int, message: Payload, sees: Callable[[int, int], bool]) -> bool:
+    """Whether the bot could have received each message that this one brings along."""
+    quoted = message.get("referenced_message")
+    while quoted is not None:
+        elsewhere = quoted["channel_id"] != message["channel_id"]
+        if elsewhere and not sees(bot, int(quoted["channel_id"])):
+            return False
+        if quoted["flags"] & EPHEMERAL_MESSAGE and _application_of(quoted) != bot:
+            return False
         quoted = quoted.get("referenced_message")
-    return channels
+    return True
+
+
+def _application_of(message: Payload) -> int:
+    return int(message.get("application_id") or message["author"]["id"])
 
 
 def _without(payload: Payload, *names: str) -> Payload:

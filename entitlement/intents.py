@@ -17,8 +17,12 @@ class Gate(NamedTuple):
     """In place of `intent`, for the bot that the event is about."""
     any_permission: int = 0
     """One of these is needed too: in the event's channel if it has one, else in the server."""
-    channel_field: str = "channel_id"
-    """Names the channel that the bot must be able to see."""
+    channel_field: str | None = "channel_id"
+    """Names the channel that the bot must be able to see. None for an event of the whole server."""
+
+
+def _server_wide(intent: int, own: int | None = None, any_permission: int = 0) -> Gate:
+    return Gate(intent, own=own, any_permission=any_permission, channel_field=None)
 
 
 def _rows(gate: Gate, names: str) -> dict[str, Gate]:
@@ -27,11 +31,11 @@ def _rows(gate: Gate, names: str) -> dict[str, Gate]:
 
 GATES: dict[str, Gate] = {
     **_rows(
-        Gate(I.GUILDS),
+        _server_wide(I.GUILDS),
         """GUILD_CREATE GUILD_UPDATE GUILD_DELETE
-        GUILD_ROLE_CREATE GUILD_ROLE_UPDATE GUILD_ROLE_DELETE THREAD_LIST_SYNC
-        STAGE_INSTANCE_CREATE STAGE_INSTANCE_UPDATE STAGE_INSTANCE_DELETE""",
+        GUILD_ROLE_CREATE GUILD_ROLE_UPDATE GUILD_ROLE_DELETE THREAD_LIST_SYNC""",
     ),
+    **_rows(Gate(I.GUILDS), "STAGE_INSTANCE_CREATE STAGE_INSTANCE_UPDATE STAGE_INSTANCE_DELETE"),
     **_rows(
         Gate(I.GUILDS, channel_field="id"),
         """CHANNEL_CREATE CHANNEL_UPDATE CHANNEL_DELETE THREAD_CREATE THREAD_UPDATE THREAD_DELETE
@@ -40,27 +44,29 @@ GATES: dict[str, Gate] = {
     "CHANNEL_PINS_UPDATE": Gate(I.GUILDS, I.DIRECT_MESSAGES),
     "THREAD_MEMBER_UPDATE": Gate(None, own=I.GUILDS, channel_field="id"),
     "THREAD_MEMBERS_UPDATE": Gate(I.GUILD_MEMBERS, own=I.GUILDS, channel_field="id"),
-    **_rows(Gate(I.GUILD_MEMBERS), "GUILD_MEMBER_ADD GUILD_MEMBER_REMOVE"),
-    "GUILD_MEMBER_UPDATE": Gate(I.GUILD_MEMBERS, own=0),
+    **_rows(_server_wide(I.GUILD_MEMBERS), "GUILD_MEMBER_ADD GUILD_MEMBER_REMOVE"),
+    "GUILD_MEMBER_UPDATE": _server_wide(I.GUILD_MEMBERS, own=0),
     **_rows(
-        Gate(I.GUILD_MODERATION, any_permission=P.BAN_MEMBERS | P.VIEW_AUDIT_LOG),
+        _server_wide(I.GUILD_MODERATION, any_permission=P.BAN_MEMBERS | P.VIEW_AUDIT_LOG),
         "GUILD_BAN_ADD GUILD_BAN_REMOVE",
     ),
-    "GUILD_AUDIT_LOG_ENTRY_CREATE": Gate(I.GUILD_MODERATION, any_permission=P.VIEW_AUDIT_LOG),
+    "GUILD_AUDIT_LOG_ENTRY_CREATE": _server_wide(
+        I.GUILD_MODERATION, any_permission=P.VIEW_AUDIT_LOG
+    ),
     **_rows(
-        Gate(I.GUILD_EXPRESSIONS),
+        _server_wide(I.GUILD_EXPRESSIONS),
         """GUILD_EMOJIS_UPDATE GUILD_STICKERS_UPDATE GUILD_SOUNDBOARD_SOUNDS_UPDATE
         GUILD_SOUNDBOARD_SOUND_CREATE GUILD_SOUNDBOARD_SOUND_UPDATE
         GUILD_SOUNDBOARD_SOUND_DELETE""",
     ),
     **_rows(
-        Gate(I.GUILD_INTEGRATIONS),
+        _server_wide(I.GUILD_INTEGRATIONS),
         "GUILD_INTEGRATIONS_UPDATE INTEGRATION_CREATE INTEGRATION_UPDATE INTEGRATION_DELETE",
     ),
     "WEBHOOKS_UPDATE": Gate(I.GUILD_WEBHOOKS),
     **_rows(Gate(I.GUILD_INVITES, any_permission=P.MANAGE_CHANNELS), "INVITE_CREATE INVITE_DELETE"),
     **_rows(Gate(I.GUILD_VOICE_STATES), "VOICE_STATE_UPDATE VOICE_CHANNEL_EFFECT_SEND"),
-    "PRESENCE_UPDATE": Gate(I.GUILD_PRESENCES),
+    "PRESENCE_UPDATE": _server_wide(I.GUILD_PRESENCES),
     **_rows(
         Gate(I.GUILD_MESSAGES, I.DIRECT_MESSAGES), "MESSAGE_CREATE MESSAGE_UPDATE MESSAGE_DELETE"
     ),
@@ -73,11 +79,14 @@ GATES: dict[str, Gate] = {
     "TYPING_START": Gate(I.GUILD_MESSAGE_TYPING, I.DIRECT_MESSAGE_TYPING),
     **_rows(
         Gate(I.GUILD_SCHEDULED_EVENTS),
-        """GUILD_SCHEDULED_EVENT_CREATE GUILD_SCHEDULED_EVENT_UPDATE GUILD_SCHEDULED_EVENT_DELETE
-        GUILD_SCHEDULED_EVENT_USER_ADD GUILD_SCHEDULED_EVENT_USER_REMOVE""",
+        "GUILD_SCHEDULED_EVENT_CREATE GUILD_SCHEDULED_EVENT_UPDATE GUILD_SCHEDULED_EVENT_DELETE",
     ),
     **_rows(
-        Gate(I.AUTO_MODERATION_CONFIGURATION, any_permission=P.MANAGE_GUILD),
+        _server_wide(I.GUILD_SCHEDULED_EVENTS),
+        "GUILD_SCHEDULED_EVENT_USER_ADD GUILD_SCHEDULED_EVENT_USER_REMOVE",
+    ),
+    **_rows(
+        _server_wide(I.AUTO_MODERATION_CONFIGURATION, any_permission=P.MANAGE_GUILD),
         "AUTO_MODERATION_RULE_CREATE AUTO_MODERATION_RULE_UPDATE AUTO_MODERATION_RULE_DELETE",
     ),
     "AUTO_MODERATION_ACTION_EXECUTION": Gate(
