@@ -53,8 +53,11 @@ _AVRO = Codec("commit", _AvroCommit)
 
 
 def encode_commit(commit: Commit) -> bytes:
-    """Raises `TooLargeError`."""
-    data = json_text.encode(commit.data).decode()
+    """Raises `MalformedError`, which for its size is `TooLargeError`."""
+    try:
+        data = json_text.encode(commit.data).decode()
+    except UnicodeEncodeError:
+        raise MalformedError("data: a string holds half of a surrogate pair") from None
     raw = _AVRO.encode(_AvroCommit(commit.server_id, commit.type, data, commit.bot_id))
     if len(raw) > COMMIT_BYTES:
         raise TooLargeError(len(raw))
@@ -67,7 +70,7 @@ def decode_commit(raw: bytes) -> Commit:
         raise TooLargeError(len(raw))
     if not raw.removeprefix(codecs.BOM_UTF8).strip():
         raise MalformedError("the commit is empty")
-    if raw[0] == 0:
+    if raw[0] == 0 and raw[1:2] != b"{":  # a zero and a brace start JSON in UTF-16
         avro = _AVRO.decode(raw)
         return _checked(avro.server_id, avro.type, json_text.decode(avro.data), avro.bot_id)
     fields = json_text.decode(raw)

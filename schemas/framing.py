@@ -49,6 +49,8 @@ class Codec(Generic[T]):
         """Raises `MalformedError` for anything but a whole value of this schema."""
         source = io.BytesIO(raw)
         header = source.read(len(self._header))
+        if not raw:
+            raise MalformedError(f"not an Avro {self.name}: it is empty")
         if header != self._header:
             raise MalformedError(
                 f"an Avro {self.name} starts with {self._header.hex()}, not {header.hex()}"
@@ -57,7 +59,8 @@ class Codec(Generic[T]):
             fields: Any = fastavro.schemaless_reader(source, self._schema, None)
             value = msgspec.convert(fields, self._struct)
         except Exception as error:  # fastavro raises whatever its parser ran into
-            raise MalformedError(f"not an Avro {self.name}: {error or 'it ends early'}") from None
+            reason = str(error) or "it ends early"
+            raise MalformedError(f"not an Avro {self.name}: {reason}") from None
         if source.read(1):
             raise MalformedError(f"not an Avro {self.name}: bytes follow its last field")
         return value

@@ -13,6 +13,8 @@ Payload: TypeAlias = dict[str, Any]
 
 encode = msgspec.json.encode
 
+_UTF_16_STARTS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{")
+
 
 class TooDeepError(MalformedError):
     def __init__(self) -> None:
@@ -21,13 +23,14 @@ class TooDeepError(MalformedError):
 
 def decode(text: bytes | str) -> Any:
     """Parse UTF-8 JSON, with or without a byte order mark. Raises `MalformedError`."""
-    raw = text.encode() if isinstance(text, str) else text.removeprefix(codecs.BOM_UTF8)
+    raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    raw = raw.removeprefix(codecs.BOM_UTF8)
     try:
         value = msgspec.json.decode(raw)
     except RecursionError:
         raise TooDeepError from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if raw.startswith(_UTF_16_STARTS):
             raise MalformedError("JSON is in UTF-16; save it as UTF-8") from None
         if isinstance(error, UnicodeDecodeError):
             raise MalformedError("JSON is not valid UTF-8") from None
