@@ -92,6 +92,9 @@ class Producer:
             await asyncio.to_thread(self._client.flush, 2)
         await asyncio.to_thread(self._poller.join)
         self._client.purge()
+        # Reports the purged records, so that nobody waits for them for ever.
+        with contextlib.suppress(KafkaException, SystemError):
+            await asyncio.to_thread(self._client.flush, 1)
 
     async def send(self, records: Sequence[Record]) -> None:
         """Write `records` in order and wait until Kafka has them all. Raises `SendError`."""
@@ -111,6 +114,8 @@ class Producer:
             self._offer(record, None)
 
     def _offer(self, record: Record, receipt: _Receipt | None) -> bool:
+        if self._closing.is_set():
+            raise SendError(f"cannot write to {record.topic}: the producer is closed")
         extras: dict[str, Any] = {"headers": list(record.headers)} if record.headers else {}
         if receipt is not None:
             extras["on_delivery"] = receipt
