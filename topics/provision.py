@@ -58,6 +58,7 @@ def topic_identity(settings: KafkaSettings, topic: Topic) -> str:
 
 def verify(topic: Topic, partitions: int, config: dict[str, Any]) -> None:
     """Raises `ShardlineError` naming the first way in which an existing topic is unfit."""
+    config = {name: value for name, value in config.items() if value is not None}
     policy = config.get("cleanup.policy", "delete")
     retention = int(config.get("retention.ms", -1))
     largest = int(config.get("max.message.bytes", RECORD_BYTES))

@@ -27,7 +27,7 @@ class KafkaSettings(BaseModel):
     """Replicas of the topics that Shardline creates; -1 takes the broker's default."""
     create_topics: bool = True
     """Create missing topics at start. They are verified either way."""
-    kafka_timeout: float = Field(10, gt=0)
+    kafka_timeout: float = Field(10, ge=0.01, le=3600)
     """Seconds to wait for Kafka before giving up on a request."""
 
     @field_validator("kafka")
