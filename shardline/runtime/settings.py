@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import math
 import os
 import tomllib
 from collections.abc import Collection, Mapping
@@ -34,8 +35,12 @@ def load_settings(
     if file is not None:
         for name, value in _read_toml(file).items():
             plain = name.lower().replace("-", "_").removeprefix(PREFIX.lower())
+            if isinstance(value, dict):
+                raise ShardlineError(f"{file}: settings stand at the top level, not under [{name}]")
             if known is not None and plain not in known:
-                raise ShardlineError(f"{file}: {_unknown(name, plain, value, known)}")
+                raise ShardlineError(f"{file}: {_unknown(name, plain, known)}")
+            if plain in sources:
+                raise ShardlineError(f"{file}: {plain} is set twice")
             values[plain], sources[plain] = value, f"{name} in {file}"
     for name in kind.model_fields:
         variable = PREFIX + name.upper()
@@ -43,10 +48,22 @@ def load_settings(
             values[name], sources[name] = os.environ[variable].strip(), variable
     for name, value in (overrides or {}).items():
         values[name], sources[name] = value, name
+    for name, field in kind.model_fields.items():
+        if field.annotation in (Path, Path | None) and isinstance(values.get(name), str):
+            if not values[name].strip():  # it would mean the working directory
+                raise ShardlineError(f"wrong setting {sources.get(name, name)}: the path is empty")
+            values[name] = os.path.expanduser(values[name])  # noqa: PTH111 - this one never raises
     try:
-        return kind.model_validate(values)
+        settings = kind.model_validate(values)
     except ValidationError as error:
         raise ShardlineError(_explain(error, sources)) from None
+    # pydantic takes `true` for 1, and `inf` for a time.
+    for name, value in settings:
+        is_number = type(value) in (int, float)
+        if is_number and (isinstance(values.get(name), bool) or not abs(value) < math.inf):
+            source = sources.get(name, name)
+            raise ShardlineError(f"wrong setting {source}: input should be a finite number")
+    return settings
 
 
 def _read_toml(file: Path) -> dict[str, Any]:
@@ -54,18 +71,19 @@ def _read_toml(file: Path) -> dict[str, Any]:
         raw = file.read_bytes()
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = raw.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" in text:  # UTF-16 without its mark
+            raise UnicodeError
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise ShardlineError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise ShardlineError(f"{file} is not UTF-8; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ShardlineError(f"{file} is not valid TOML: {error}") from None
+        hint = "; it holds a no-break space, so type that again" if "\xa0" in text else ""
+        raise ShardlineError(f"{file} is not valid TOML: {error}{hint}") from None
 
 
-def _unknown(name: str, plain: str, value: object, known: Collection[str]) -> str:
-    if isinstance(value, dict):
-        return f"settings stand at the top level, not under [{name}]"
+def _unknown(name: str, plain: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(plain, known, n=1)
     return f"there is no setting {name!r}" + (f"; did you mean {close[0]}?" if close else "")
 
@@ -77,7 +95,8 @@ def _explain(error: ValidationError, sources: Mapping[str, str]) -> str:
     if not wrong:
         return f"missing settings: set {', '.join(missing)}"
     reason = wrong[0]["msg"].removeprefix("Value error, ")
-    reason = reason[0].lower() + reason[1:]
+    if not reason[:2].isupper():
+        reason = reason[:1].lower() + reason[1:]
     if not wrong[0]["loc"]:
         return f"wrong settings: {reason}"
     name = str(wrong[0]["loc"][0])
