@@ -1,0 +1,25 @@
+"""The least that each shape accepts, found by answering its complaints one by one."""
+
+from collections import Counter
+
+from shardline.schemas.shape import MisfitError
+
+_ANSWERS = ("21", 1, "online", "2026-01-31T12:00:00Z", list, dict)
+
+
+def smallest(shape):
+    """Every id in it is 21."""
+    data, tries = {}, Counter()
+    while True:
+        try:
+            shape(data)
+        except MisfitError as misfit:
+            *parents, name = path = tuple(misfit.path)
+        else:
+            return data
+        holder = data
+        for step in parents:
+            holder = holder[step]
+        answer = _ANSWERS[tries[path]]
+        holder[name] = answer() if callable(answer) else answer
+        tries[path] += 1

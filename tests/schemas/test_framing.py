@@ -1,0 +1,100 @@
+import io
+import json
+
+import avro.io
+import avro.schema
+import msgspec
+import pytest
+
+from shardline.schemas import records, state
+from shardline.schemas.commits import Commit, decode_commit, encode_commit
+from shardline.schemas.deliveries import RUN, Effect, Entry, Recipient, Run
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.framing import SCHEMA_IDS, schema_text
+from shardline.schemas.state import Kind, StateEntry
+from tests.schemas.stored import STORED
+
+BIG = 2**63 - 1
+
+
+class COMMIT:
+    name = "commit"
+    encode = staticmethod(encode_commit)
+    decode = staticmethod(decode_commit)
+
+
+BODIES = {
+    Kind.SERVER: state.Server(state.Standing.STALE, True, 2, 3, "{}"),
+    Kind.ROLE: state.Role(4, BIG, -1, True, "{}"),
+    Kind.CHANNEL: state.Channel(4, 12, 5, (state.Overwrite(6, True, 7, 8),), True, False, (9,)),
+    Kind.MEMBER: state.Member(4, (5, 6), 7, 8, "{}"),
+    Kind.INSTALLATION: state.Installation(4, True, 5, 6, 7, 8, 9, 10, (1, 2), 11, 12, "ban"),
+    Kind.PART: state.Part("s", 2, b"\xff\0"),
+    Kind.ORIGIN: state.Origin(5),
+    Kind.PROGRESS: state.Progress(5, b"\xff", 6),
+}
+APPLICATION = records.PublicApplication(2, "é🙂", 3, 4, 5, True)
+INSTALLATION = records.PublicInstallation(2, 3, True, 4, 5, 6)
+ENTRIES = [Entry(1, 2, 3, 4, 5, effect, "T", 6, 0, b"{}", "s", 7, 8) for effect in Effect]
+
+SAMPLES = {
+    "commit": (COMMIT, Commit(BIG, "T", {"a": "é"})),
+    "commit, direct": (COMMIT, Commit(0, "T", {}, 5)),
+    **{
+        f"state, {kind}": (state.STATE, StateEntry.of(1, kind, 4, 20, body))
+        for kind, body in BODIES.items()
+    },
+    "state, deletion": (state.STATE, StateEntry(1, Kind.ROLE, 4, 20)),
+    "registry, application": (records.REGISTRY, records.RegistryEntry(1, APPLICATION)),
+    "registry, installation": (records.REGISTRY, records.RegistryEntry(1, None, INSTALLATION)),
+    "run": (RUN, Run("c", 1, [(Recipient(2, 3),), ()], ENTRIES)),
+    "invocation": (records.INVOCATION, records.Invocation(1, 2, 3, 4, 5, 6, 7, "{}")),
+    "activity": (records.ACTIVITY, records.Activity(1, 2, "k", "n", "s", 4000, 3, 4, "d")),
+    "audit": (records.AUDIT, records.AuditEntry(1, 2, "a", "b", 3, 4, "{}")),
+    "dead_letter": (
+        records.DEAD_LETTER,
+        records.DeadLetter("t", 1, 2, 3, "r", "d", 4, "T", 5, b"\xff"),
+    ),
+}
+
+
+def test_every_schema_has_its_own_id_and_a_sample():
+    assert len(set(SCHEMA_IDS.values())) == len(SCHEMA_IDS)
+    assert {codec.name for codec, _ in SAMPLES.values()} == SCHEMA_IDS.keys()
+    assert BODIES.keys() == set(Kind)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_value_comes_back_as_it_was_written(name):
+    codec, value = SAMPLES[name]
+    assert codec.decode(codec.encode(value)) == value
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_what_is_already_stored_can_still_be_read(name):
+    codec, value = SAMPLES[name]
+    assert codec.decode(bytes.fromhex(STORED[name])) == value
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_reference_implementation_reads_and_writes_the_same_bytes(name):
+    codec, value = SAMPLES[name]
+    raw, schema = codec.encode(value), avro.schema.parse(schema_text(codec.name))
+    assert raw[:5] == b"\0" + SCHEMA_IDS[codec.name].to_bytes(4, "big")
+    fields = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(raw[5:])))
+    written = io.BytesIO()
+    avro.io.DatumWriter(schema).write(fields, avro.io.BinaryEncoder(written))
+    assert written.getvalue() == raw[5:]
+    if codec is COMMIT:
+        fields["data"] = json.loads(fields["data"])
+    # Compared as JSON, so that a field that only the struct or only the schema has shows up.
+    assert json.loads(msgspec.json.encode(fields)) == json.loads(msgspec.json.encode(value))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_cut_a_padded_or_a_foreign_value_is_refused_with_a_reason(name):
+    codec, value = SAMPLES[name]
+    raw = codec.encode(value)
+    for wrong in (*(raw[:end] for end in range(len(raw))), raw + b"\0", b"\0\0\0\1\0" + raw[5:]):
+        with pytest.raises(MalformedError, match=r"\S$"):
+            codec.decode(wrong)

@@ -1,0 +1,114 @@
+import asyncio
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from shardline.topics.producer import Producer, Record
+from shardline.topics.tail import BEGINNING, Archive, ExpiredError, Fetched, ReadError, Tail
+from tests.support.waiting import until
+
+
+async def write(settings, place, count):
+    async with Producer(settings) as producer:
+        await producer.send([Record(place[0], b"k", b"v" * 100, place[1])] * count)
+
+
+def expire(settings, place, below):
+    admin = AdminClient(settings.client_config())
+    for answer in admin.delete_records([TopicPartition(*place, below)]).values():
+        answer.result()
+
+
+class Offsets(dict):
+    def __call__(self, place, batch):
+        self.setdefault(place, []).extend(record.offset for record in batch)
+
+    async def reach(self, place, offset):
+        await until(lambda: offset in self.get(place, ()))
+
+
+async def test_a_tail_gives_the_past_and_then_what_comes_once_and_in_order(settings, topic):
+    one, two, seen = (topic, 1), (topic, 2), Offsets()
+    await write(settings, one, 1200)
+    async with Tail(settings, seen) as tail:
+        tail.follow(one, 3)
+        tail.follow(two, BEGINNING)
+        await seen.reach(one, 1199)
+        await write(settings, one, 1)
+        await write(settings, two, 2)
+        await seen.reach(one, 1200)
+        await seen.reach(two, 1)
+    assert seen == {one: list(range(3, 1201)), two: [0, 1]}
+
+
+async def test_following_anew_or_dropping_discards_what_was_on_its_way(settings, topic):
+    moved, dropped, seen = (topic, 0), (topic, 1), Offsets()
+    await write(settings, moved, 2000)
+    await write(settings, dropped, 2000)
+    async with Tail(settings, seen) as tail:
+        tail.follow(moved, 0)
+        tail.follow(dropped, 0)
+        while not seen:  # noqa: ASYNC110 - act in the turn after the first batch
+            await asyncio.sleep(0)
+        tail.follow(moved, 5)
+        tail.drop(dropped)
+        seen.clear()
+        await seen.reach(moved, 1999)
+    assert seen == {moved: list(range(5, 2000))}
+
+
+async def test_a_taker_that_raises_stops_the_tail(settings, topic):
+    await write(settings, (topic, 0), 2000)
+    calls, cause = [], ValueError("unreadable")
+
+    def take(place, batch):
+        calls.append(batch[0].offset)
+        raise cause
+
+    async with Tail(settings, take) as tail:
+        tail.follow((topic, 0), 0)
+        assert await asyncio.wait_for(tail.failure, 30) is cause
+    assert calls == [0]
+
+
+async def test_an_offset_that_is_gone_or_never_was_is_an_error_not_a_jump(settings, topic):
+    place, seen = (topic, 0), Offsets()
+    await write(settings, place, 10)
+    expire(settings, place, 5)
+    async with Archive(settings) as archive:
+        for offset in (4, 11):
+            async with Tail(settings, seen) as tail:
+                tail.follow(place, offset)
+                assert isinstance(await asyncio.wait_for(tail.failure, 30), ExpiredError)
+            with pytest.raises(ExpiredError, match=f"does not hold offset {offset}"):
+                await archive.read(place, offset, 20, 10**6)
+        assert len(await archive.read(place, 5, 10, 10**6)) == 5
+    assert seen == {}
+
+
+async def test_the_archive_reads_a_stretch_within_its_bounds(settings, topic):
+    place, empty = (topic, 0), (topic, 1)
+    await write(settings, place, 10)
+    async with Archive(settings) as archive:
+        assert await archive.ends([place, empty]) == {place: 10, empty: 0}
+        assert await archive.ends([]) == {}
+        assert await archive.read(place, 9, 10, 10**6) == [Fetched(9, b"k", b"v" * 100)]
+        asked = {
+            (2, 5, 10**6): [2, 3, 4],
+            (8, 99, 10**6): [8, 9],
+            (3, 3, 10**6): [],
+            (10, 10, 10**6): [],
+            (0, 10, 1): [0],
+            (0, 10, 300): [0, 1],
+        }
+        answers = await asyncio.gather(*(archive.read(place, *bounds) for bounds in asked))
+    assert [[record.offset for record in answer] for answer in answers] == list(asked.values())
+
+
+async def test_an_archive_without_a_broker_says_so(unreachable):
+    async with Archive(unreachable) as archive:
+        with pytest.raises(ReadError, match="where t ends"):
+            await archive.ends([("t", 0)])
+        with pytest.raises(ReadError, match=r"t\[0\]"):
+            await archive.read(("t", 0), 0, 1, 1000)
