@@ -1,0 +1,230 @@
+"""Writes the reference tables in docs/ from the code. Run it with the project's Python.
+
+With --check it writes nothing, and exits 1 if a page is out of date.
+
+To add a table, give a function that returns its Markdown an entry in PAGES, and put its two
+markers in the page. Text outside the markers is left alone:
+
+    <!-- generated: NAME -->
+    <!-- end: NAME -->
+"""
+
+import argparse
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from pydantic import BaseModel, SecretStr
+from pydantic.fields import FieldInfo
+
+from shardline.entitlement.intents import GATES, Gate
+from shardline.runtime.roles import ROLES, ProcessSettings
+from shardline.schemas import objects
+from shardline.schemas.events import CARRIED, CHANGING
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import PRIVILEGED_INTENTS, Intent, Permission, names
+from shardline.schemas.framing import SCHEMA_IDS
+from shardline.schemas.shape import Shape, required
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.settings import KafkaSettings
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+_OBJECTS = {
+    "server": objects.SERVER,
+    "role": objects.ROLE,
+    "channel": objects.CHANNEL,
+    "overwrite": objects.OVERWRITE,
+    "thread": objects.THREAD,
+    "thread member": objects.THREAD_MEMBER,
+    "member": objects.MEMBER,
+    "user": objects.USER,
+    "emoji": objects.EMOJI,
+    "sticker": objects.STICKER,
+    "attachment": objects.ATTACHMENT,
+    "poll": objects.POLL,
+}
+_BOUNDS = {"gt": "> {}", "ge": "≥ {}", "lt": "< {}", "le": "≤ {}", "min_length": "{}+ characters"}
+
+
+def table(head: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    def line(cells: Iterable[object]) -> str:
+        texts = (" ".join(str(cell).split()).replace("|", r"\|") for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    titles = list(head)
+    return "\n".join([line(titles), "|---" * len(titles) + "|", *map(line, rows)])
+
+
+def _code(words: Iterable[str], between: str = ", ") -> str:
+    return between.join(f"`{word}`" for word in words)
+
+
+def _required(shape: Shape, within: str = "") -> Iterator[str]:
+    for name, field in shape.fields.items():
+        if field == required(field.rule):
+            inner = field.rule.fields if isinstance(field.rule, Shape) else {}
+            nested = list(_required(Shape(**inner), f"{within}{name}."))
+            yield from nested or [within + name]
+
+
+def _fields(shape: Shape) -> str:
+    more = ", and more for some kinds" if isinstance(shape, objects.Varying) else ""
+    return _code(_required(shape)) + more
+
+
+def _intents(gate: Gate) -> str:
+    ways = [] if gate.intent is None else [_code(names(Intent, gate.intent))]
+    if gate.own is not None:
+        ways.append(f"about itself: {_code(names(Intent, gate.own)) or 'none'}")
+    if gate.direct is not None:
+        ways.append(f"direct: {_code(names(Intent, gate.direct))}")
+    return "; ".join(ways)
+
+
+def events() -> str:
+    shapes = CARRIED | CHANGING
+    return table(
+        ("event", "intent", "must view", "permission", "required fields"),
+        (
+            (
+                f"`{name}`" + (" †" if name in CHANGING else ""),
+                _intents(gate),
+                f"`{gate.channel_field}`" if gate.channel_field else "",
+                _code(names(Permission, gate.any_permission), " or "),
+                _fields(shapes[name]) if name in shapes else "made by Shardline, never committed",
+            )
+            for name, gate in GATES.items()
+        ),
+    )
+
+
+def event_objects() -> str:
+    rows = ((name, _fields(shape)) for name, shape in _OBJECTS.items())
+    return table(("object", "required fields"), rows)
+
+
+def intents() -> str:
+    rows = (
+        (f"`{intent.name}`", intent.bit_length() - 1, "yes" if intent & PRIVILEGED_INTENTS else "")
+        for intent in Intent
+    )
+    return table(("intent", "bit", "privileged"), rows)
+
+
+def _span(ms: int) -> str:
+    minutes = ms / 60_000
+    return f"{minutes / 1440:g} d" if minutes >= 1440 else f"{minutes:g} min"
+
+
+def topics() -> str:
+    return table(
+        ("topic", "schema", "partitions", "kept for", "at least"),
+        (
+            (
+                f"`{topic.name}`",
+                f"`{topic.schema}`",
+                topic.partitions if topic.exact_partitions else f"{topic.partitions}, or any",
+                "compacted" if topic.retention_ms is None else _span(topic.retention_ms),
+                _span(topic.least_retention_ms) if topic.least_retention_ms else "",
+            )
+            for topic in Catalogue(KafkaSettings.model_construct(kafka="")).topics
+        ),
+    )
+
+
+def schemas() -> str:
+    rows = (
+        (id_, f"[`{name}.avsc`](../schemas/avro/{name}.avsc)") for name, id_ in SCHEMA_IDS.items()
+    )
+    return table(("id", "schema"), rows)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "**required**"
+    value = field.get_default(call_default_factory=True)
+    if value is None or value == "":
+        return "none"
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def _limits(field: FieldInfo) -> str:
+    limits = ["secret"] if field.annotation in (SecretStr, SecretStr | None) else []
+    for name, form in _BOUNDS.items():
+        bounds = (getattr(rule, name, None) for rule in field.metadata)
+        limits += [form.format(bound) for bound in bounds if bound is not None]
+    return ", ".join(limits)
+
+
+def _setting_rows(kind: type[BaseModel]) -> Iterator[tuple[str, ...]]:
+    for name, field in kind.model_fields.items():
+        if not field.description:
+            raise ShardlineError(f"the setting {name} of {kind.__name__} needs a docstring")
+        yield f"`{name}`", _default(field), _limits(field), field.description
+
+
+def settings() -> str:
+    """Each setting once, under the roles that read it."""
+    readers: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, role in ROLES.items():
+        for row in dict.fromkeys([*_setting_rows(ProcessSettings), *_setting_rows(role.settings)]):
+            readers[row].append(name)
+    sections: dict[tuple[str, ...], list[tuple[str, ...]]] = defaultdict(list)
+    for row, roles in sorted(readers.items(), key=lambda item: -len(item[1])):
+        sections[tuple(roles)].append(row)
+    return "\n\n".join(
+        f"### {'Every role' if len(roles) == len(ROLES) else _code(roles)}\n\n"
+        + table(("setting", "default", "limits", "meaning"), rows)
+        for roles, rows in sections.items()
+    )
+
+
+PAGES: dict[str, dict[str, Callable[[], str]]] = {
+    "events.md": {"events": events, "objects": event_objects, "intents": intents},
+    "topics.md": {"topics": topics, "schemas": schemas},
+    "settings.md": {"settings": settings},
+}
+
+
+def rendered(page: str, text: str) -> str:
+    for name, write in PAGES[page].items():
+        start, end = f"<!-- generated: {name} -->", f"<!-- end: {name} -->"
+        found = re.search(f"{re.escape(start)}(.*?){re.escape(end)}", text, re.DOTALL)
+        if found is None:
+            raise ShardlineError(f"docs/{page} needs the markers {start} and {end}")
+        text = f"{text[: found.start(1)]}\n\n{write()}\n\n{text[found.end(1) :]}"
+    return text
+
+
+def update(docs: Path, *, write: bool) -> list[str]:
+    """The pages that were out of date."""
+    stale = []
+    for page in PAGES:
+        text = (docs / page).read_text("utf-8")
+        fresh = rendered(page, text)
+        if fresh != text:
+            stale.append(page)
+            if write:
+                (docs / page).write_text(fresh, "utf-8", newline="\n")
+    return stale
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Write the reference tables in docs/.")
+    parser.add_argument("--check", action="store_true", help="only say which are out of date")
+    check = parser.parse_args().check
+    try:
+        stale = update(DOCS, write=not check)
+    except (ShardlineError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    for page in stale:
+        print(f"docs/{page} {'is out of date' if check else 'was rewritten'}")
+    return int(check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

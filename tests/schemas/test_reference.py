@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+from pydantic import Field
+
+from scripts import reference
+from shardline.runtime.roles import KNOWN_SETTINGS, ROLES
+from shardline.schemas.faults import ShardlineError
+from shardline.topics.settings import KafkaSettings
+
+
+def add_role(monkeypatch, settings):
+    monkeypatch.setitem(ROLES, "new", ROLES["streams"]._replace(settings=settings))
+
+
+def test_the_pages_are_up_to_date():
+    stale = reference.update(reference.DOCS, write=False)
+    assert stale == [], "run .venv/bin/python scripts/reference.py"
+
+
+def test_every_setting_is_listed():
+    listed = reference.settings()
+    assert [name for name in KNOWN_SETTINGS if f"| `{name}` |" not in listed] == []
+
+
+def test_a_new_setting_outdates_the_page_and_rewriting_keeps_the_prose(tmp_path, monkeypatch):
+    class NewSettings(KafkaSettings):
+        knob: int = Field(3, ge=1)
+        """This | that,
+        on two lines."""
+
+    for page in reference.PAGES:
+        shutil.copy(reference.DOCS / page, tmp_path)
+    reference.update(tmp_path, write=True)
+    before = (tmp_path / "settings.md").read_text("utf-8")
+    add_role(monkeypatch, NewSettings)
+    for write in (False, True):
+        assert reference.update(tmp_path, write=write) == ["settings.md"]
+    assert reference.update(tmp_path, write=False) == []
+    after = (tmp_path / "settings.md").read_text("utf-8")
+    assert r"| `knob` | `3` | ≥ 1 | This \| that, on two lines. |" in after
+    assert after.split("<!--")[::2] == before.split("<!--")[::2]
+
+
+def test_a_setting_without_a_docstring_is_refused(monkeypatch):
+    class NewSettings(KafkaSettings):
+        knob: int = 3
+
+    add_role(monkeypatch, NewSettings)
+    with pytest.raises(ShardlineError, match="knob of NewSettings needs a docstring"):
+        reference.settings()
+
+
+def test_a_page_without_its_markers_is_refused():
+    with pytest.raises(ShardlineError, match="needs the markers"):
+        reference.rendered("settings.md", "# Settings\n")
