@@ -205,6 +205,8 @@ class _Connection:
             self._link.close(CloseCode.SESSION_TIMED_OUT, "the events to replay have expired")
 
     def _begin(self, session: Session) -> None:
+        if self._link.closed:  # Redis's client can swallow the cancellation that said so
+            raise asyncio.CancelledError
         self._session = session
         self._node.roster.add(session)
         self._serve_soon()
@@ -263,6 +265,7 @@ class _Connection:
 
     def _end(self, *, resumable: bool) -> None:
         self._timer.cancel()
+        self._requests.clear()
         for task in self._tasks:
             task.cancel()
         session, self._session = self._session, None
