@@ -98,7 +98,8 @@ class Shape:
 
 def many(rule: Rule, most: int | None = None) -> Rule:
     def check(value: Any) -> list[Any]:
-        if type(value) is not list:
+        # A default is a tuple, and a completed object may be checked again.
+        if type(value) not in (list, tuple):
             raise MisfitError("expected an array")
         if most is not None and len(value) > most:
             raise MisfitError(f"has {len(value):,} items, and the limit is {most:,}")
