@@ -48,7 +48,8 @@ def _server_update(edit: Edit, data: Payload) -> None:
 def _expressions(field: str) -> Callable[[Edit, Payload], None]:
     def update(edit: Edit, data: Payload) -> None:
         _amend_server(edit, {field: data[field]})
-        edit.tell(f"GUILD_{field.upper()}_UPDATE", {field: data[field]})
+        stored = stored_payload(edit.get(Kind.SERVER, edit.before.id))
+        edit.tell(f"GUILD_{field.upper()}_UPDATE", {field: stored[field]})
 
     return update
 

@@ -41,6 +41,7 @@ def _text(what: str, payload: Payload, *dropped: str) -> str:
 
 
 def to_server(before: Server, server_id: int, data: Payload) -> Server:
+    data = data | {"stickers": [each | {"guild_id": str(server_id)} for each in data["stickers"]]}
     return msgspec.structs.replace(
         before,
         owner_id=int(data["owner_id"]),
