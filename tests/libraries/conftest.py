@@ -1,0 +1,26 @@
+from urllib.parse import urlsplit
+
+import aiohttp
+import pytest
+
+from shardline.topics.producer import Producer
+from shardline.topics.settings import KafkaSettings
+from tests.libraries.stage import Stage
+from tests.libraries.wiretap import Wiretap
+from tests.support.dev_runtime import DevRuntime
+
+
+@pytest.fixture(scope="package")
+async def stage(tmp_path_factory, kafka, redis_url):
+    async with Wiretap() as wiretap, aiohttp.ClientSession() as http:
+        settings = {
+            "SHARDLINE_KAFKA": kafka,
+            "SHARDLINE_REDIS": redis_url,
+            "SHARDLINE_GATEWAY_URL": wiretap.url,
+            # A witness starts twice in quick succession, and asks for the members each time.
+            "SHARDLINE_MEMBER_LIST_INTERVAL": "0",
+        }
+        with DevRuntime(tmp_path_factory.mktemp("dev"), env=settings) as runtime:
+            wiretap.gateway_port = urlsplit(runtime.manifest.url).port
+            async with Producer(KafkaSettings(kafka=runtime.manifest.kafka)) as producer:
+                yield Stage(runtime, wiretap, http, producer)

@@ -1,0 +1,66 @@
+"""A running `shardline dev` behind a wiretap, and what the tests do to it as its users."""
+
+import asyncio
+import json
+from typing import NamedTuple
+
+from shardline.topics.producer import Record
+from tests.libraries.bot_process import BotProcess
+
+
+class Application(NamedTuple):
+    id: str
+    token: str
+
+
+class Stage:
+    def __init__(self, runtime, wiretap, http, producer):
+        self.manifest = runtime.manifest
+        self.wiretap = wiretap
+        self._runtime, self._http, self._producer = runtime, http, producer
+
+    async def cli(self, *arguments):
+        return await asyncio.to_thread(self._runtime.cli, *arguments)
+
+    async def create_application(self, name):
+        created = await self.cli("app", "create", name, "--intents", "all", "--json")
+        return Application(created["id"], created["token"])
+
+    async def sandbox(self, method, path, body=None):
+        url = f"{self.manifest.sandbox_url}/api{path}"
+        headers = {"Authorization": f"Bearer {self.manifest.sandbox_token}"}
+        async with self._http.request(method, url, json=body, headers=headers) as response:
+            assert response.ok, await response.text()
+            return await response.json()
+
+    async def create_server(self, **fields):
+        """Its `id`, and the `channel_id` of its #general."""
+        owned = {"name": "second", "owner_id": self.manifest.user_id}
+        return await self.sandbox("POST", "/servers", owned | fields)
+
+    async def status_for(self, application, path):
+        """How the REST API answers a bot's GET."""
+        headers = {"Authorization": f"Bot {application.token}"}
+        async with self._http.get(f"{self.manifest.url}/api/v10{path}", headers=headers) as reply:
+            return reply.status
+
+    async def publish(self, commits):
+        """Write JSON commits straight to Kafka, as a chat service does."""
+        await self._producer.send(
+            [
+                Record(
+                    self.manifest.commits_topic,
+                    (commit.get("server_id") or commit["data"]["channel_id"]).encode(),
+                    json.dumps(commit).encode(),
+                )
+                for commit in commits
+            ]
+        )
+
+    def start(self, program, application, *arguments):
+        settings = {
+            "SHARDLINE_URL": self.manifest.url,
+            "SHARDLINE_GATEWAY_URL": self.wiretap.url,
+            "SHARDLINE_TOKEN": application.token,
+        }
+        return BotProcess(program, settings, *arguments)

@@ -1,0 +1,36 @@
+"""An example that is not told where Shardline is does not start."""
+
+import asyncio
+import socket
+
+import pytest
+
+from tests.libraries.bot_process import BotProcess
+from tests.libraries.environments import LIBRARIES, example
+
+_NEEDED = [
+    *((library, name) for library in LIBRARIES for name in ("SHARDLINE_URL", "SHARDLINE_TOKEN")),
+    # The others ask the REST API for it.
+    ("discord-py", "SHARDLINE_GATEWAY_URL"),
+    ("jda", "SHARDLINE_GATEWAY_URL"),
+]
+
+
+@pytest.mark.parametrize(("library", "name"), _NEEDED)
+async def test_an_example_names_a_missing_setting_and_connects_to_nothing(library, name):
+    """Each example replaces Discord's address whatever is set, so a failure here reaches no one."""
+    program = await asyncio.to_thread(example, library)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        settings = {
+            "SHARDLINE_URL": f"http://{address}",
+            "SHARDLINE_GATEWAY_URL": f"ws://{address}/gateway",
+            "SHARDLINE_TOKEN": "MTIz.not.real",
+        }
+        del settings[name]
+        async with BotProcess(program, settings) as bot, asyncio.timeout(60):
+            assert await bot.ended() == 1
+            assert bot.log[-1].endswith(f"{name} is not set")
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
