@@ -1,0 +1,207 @@
+"""RESUME over real sockets, on the node that had the session and on others."""
+
+import pytest
+from redis.asyncio import Redis
+
+from shardline.gateway.protocol import RECONNECT
+from shardline.schemas.commits import Commit
+from tests.support.bots import contents
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def scene(platform):
+    server = await platform.server()
+    bot = await platform.bot(server)
+    return server, bot, await platform.session(bot)
+
+
+def session_of(gateway, socket):
+    return next(s for s in gateway.node.roster if s.identity.session_id == socket.session_id)
+
+
+async def publish_through(platform, bot, commits):
+    """Returns once the last commit, a message, is on the lane."""
+    witness = await platform.session(bot)
+    await platform.publish(*commits)
+    await witness.read_to("MESSAGE_CREATE", content=commits[-1].data["content"])
+    await witness.ws.close()
+
+
+async def test_what_was_missed_is_replayed_in_order_and_then_resumed(platform, scene):
+    server, bot, socket = scene
+    await platform.publish(server.message("seen"))
+    await socket.expect("MESSAGE_CREATE")
+    await socket.cut()
+    await publish_through(platform, bot, [server.message("one"), server.message("two")])
+
+    again = await platform.connect()
+    assert contents(await again.resume(bot.token, socket)) == ["one", "two"]
+    await platform.publish(server.message("live"))
+    await again.expect("MESSAGE_CREATE")
+    assert [(f["s"], f["t"]) for f in again.dispatches] == [
+        (4, "MESSAGE_CREATE"),
+        (5, "MESSAGE_CREATE"),
+        (5, "RESUMED"),
+        (6, "MESSAGE_CREATE"),
+    ]
+    assert again.dispatches[2]["d"] == {}
+
+
+async def test_op_7_then_resume(platform, scene):
+    server, bot, socket = scene
+    session_of(platform.gateway, socket).link.send(RECONNECT)
+    assert (await socket.receive())["op"] == 7
+    await socket.ws.close(code=4000)
+    await publish_through(platform, bot, [server.message("meanwhile")])
+    assert contents(await (await platform.connect()).resume(bot.token, socket)) == ["meanwhile"]
+
+
+async def test_another_node_gives_the_same_numbers_from_kafka_alone(platform, scene):
+    server, bot, socket = scene
+    await platform.publish(*(server.message(str(n)) for n in range(300)))
+    await socket.read_to("MESSAGE_CREATE", content="299")
+    await socket.cut()
+    async with platform.another_gateway(lane_memory_bytes=1) as (_, url):
+        again = await platform.connect(url, compress="zlib-stream")
+        assert await again.resume(bot.token, socket, 1) == socket.dispatches[1:]
+
+
+async def test_a_replay_is_not_bounded_by_the_buffer(platform, scene):
+    server, bot, socket = scene
+    await socket.cut()
+    texts = [f"{n} {'x' * 1000}" for n in range(1500)]
+    await publish_through(platform, bot, list(map(server.message, texts)))
+    async with platform.another_gateway(buffer_events=10) as (_, url):
+        assert contents(await (await platform.connect(url)).resume(bot.token, socket)) == texts
+
+
+async def test_a_heartbeat_moves_the_checkpoint_and_never_past_itself(platform, scene):
+    server, bot, socket = scene
+    await platform.publish(server.message("a"))
+    await socket.expect("MESSAGE_CREATE")
+    await socket.heartbeat()
+    await platform.publish(server.message("b"))
+    await socket.expect("MESSAGE_CREATE")
+    socket.sequence = 3
+    await socket.heartbeat()
+    assert session_of(platform.gateway, socket).confirmed.checkpoint.sequence == 3
+
+    await socket.cut()
+    assert contents(await (await platform.connect()).resume(bot.token, socket)) == ["b"]
+
+
+@pytest.mark.parametrize("fault", ["sequence ahead", "other token", "unknown id", "no id"])
+async def test_a_wrong_resume_gets_op_9_and_leaves_the_real_session_alone(platform, scene, fault):
+    server, bot, socket = scene
+    request = {"token": bot.token, "session_id": socket.session_id, "seq": 1} | {
+        "sequence ahead": {"seq": socket.sequence + 1},
+        "other token": {"token": (await platform.bot(server)).token},
+        "unknown id": {"session_id": "0" * 32},
+        "no id": {"session_id": None, "seq": None},
+    }[fault]
+    await platform.publish(server.message("settled"))
+    await socket.read_to("MESSAGE_CREATE")
+    if fault == "sequence ahead":
+        request["seq"] = socket.sequence + 1
+    intruder = await platform.connect()
+    await intruder.send(6, request)
+    refusal = await intruder.receive()
+    assert (refusal["op"], refusal["d"], intruder.dispatches) == (9, False, [])
+
+    await platform.publish(server.message("still here"))
+    assert (await socket.expect("MESSAGE_CREATE"))["content"] == "still here"
+    await intruder.identify(bot.token)
+
+
+async def test_resuming_closes_the_earlier_socket(platform, scene):
+    server, bot, socket = scene
+    again = await platform.connect()
+    await again.resume(bot.token, socket)
+    assert await socket.close_code() == 4000
+    await platform.publish(server.message("once"))
+    assert (await again.expect("MESSAGE_CREATE"))["content"] == "once"
+
+
+async def test_a_former_owner_learns_it_at_its_next_checkpoint(platform):
+    bot = await platform.bot()
+    async with platform.another_gateway(checkpoint_interval=0.2) as (_, url):
+        socket = await platform.session(bot, url)
+        again = await platform.connect()
+        await again.resume(bot.token, socket)
+        assert await socket.close_code() == 4000
+    await again.cut()
+    assert await (await platform.connect()).resume(bot.token, again) == []
+
+
+@pytest.mark.parametrize(("code", "resumable"), [(1000, False), (1001, False), (4900, True)])
+async def test_only_a_normal_close_ends_the_session(platform, code, resumable):
+    bot = await platform.bot()
+    async with platform.another_gateway() as (_, url):
+        socket = await platform.session(bot, url)
+        await socket.ws.close(code=code)
+    again = await platform.connect()
+    await again.send_resume(bot.token, socket)
+    assert (await again.receive())["op"] == (0 if resumable else 9)
+
+
+async def test_a_session_expires_after_the_window(platform, redis_url):
+    bot = await platform.bot()
+    async with platform.another_gateway(resume_window=0.2) as (_, url):
+        socket = await platform.session(bot, url)
+        await socket.cut()
+    async with Redis.from_url(redis_url) as redis:
+
+        async def expired():
+            key = f"{platform.settings.topic_prefix}session:{socket.session_id}"
+            return not await redis.exists(key)
+
+        await until(expired)
+    again = await platform.connect()
+    await again.send_resume(bot.token, socket)
+    assert (await again.receive())["op"] == 9
+
+
+async def test_a_revoked_server_is_not_replayed_and_leaves_a_gap(platform):
+    kept, revoked = await platform.server(), await platform.server()
+    bot = await platform.bot(kept, revoked)
+    socket = await platform.session(bot)
+    await socket.cut()
+    await publish_through(platform, bot, [revoked.message("a"), revoked.message("b")])
+    await publish_through(platform, bot, [kept.message("c")])
+    witness = await platform.session(bot)
+    await platform.revoke(bot, revoked)
+    await witness.read_to("GUILD_DELETE")
+    await until(lambda: bot.id in platform.gateway.node.admission.authority.floors)
+
+    replay = await (await platform.connect()).resume(bot.token, socket)
+    assert [(f["s"], f["t"]) for f in replay] == [(6, "MESSAGE_CREATE"), (7, "GUILD_DELETE")]
+
+
+async def test_a_reader_that_stops_is_closed_with_4000_and_loses_nothing(platform):
+    server = await platform.server()
+    bot = await platform.bot(server)
+    texts = [f"{n} {'x' * 4000}" for n in range(3000)]
+    async with platform.another_gateway(buffer_events=200) as (gateway, url):
+        socket = await platform.session(bot, url)
+        await publish_through(platform, bot, list(map(server.message, texts)))
+        await until(lambda: not list(gateway.node.roster))
+        assert await socket.close_code() == 4000
+        replay = await (await platform.connect(url)).resume(bot.token, socket)
+    assert replay
+    assert contents(socket.dispatches + replay) == texts
+
+
+async def test_a_server_too_large_for_one_record_survives_a_resume(platform):
+    server = await platform.server()
+    bot = await platform.bot(server)
+    channels = [{"id": 1000 + n, "name": "c", "topic": "t" * 400_000} for n in range(4)]
+    await publish_through(
+        platform,
+        bot,
+        [*(Commit(server.id, "CHANNEL_CREATE", c) for c in channels), server.message("made")],
+    )
+    socket = await platform.session(bot)
+    assert len(socket.dispatches[1]["d"]["channels"]) == 5
+    await socket.cut()
+    assert await (await platform.connect()).resume(bot.token, socket, 1) == socket.dispatches[1:]
