@@ -10,6 +10,7 @@ from shardline.api.calls import Call
 from shardline.api.forms import MENTION_IDS
 from shardline.api.refusals import FieldError, RefusalError, require
 from shardline.connectors.actions import ChatRefusedError
+from shardline.entitlement.audience import may_read_quotes
 from shardline.entitlement.redaction import redact_message
 from shardline.schemas import json_text
 from shardline.schemas.codes import ChannelType, ErrorCode
@@ -58,13 +59,17 @@ async def _send(call: Call, place: Place | None) -> Payload:
     sent = await call.services.chat.send_message(bot.id, server_id, channel_id, draft, key)
     quoted = sent.get("referenced_message")
     # The bot was judged in this channel alone, and for its history only if it replied.
-    if quoted and (quoted["channel_id"] != str(channel_id) or "message_reference" not in draft):
+    if quoted and not ("message_reference" in draft and may_read_quotes(bot.id, sent, _nowhere)):
         del sent["referenced_message"]
     if place is not None and not bot.approved_intents & Intent.MESSAGE_CONTENT:
         sent = redact_message(sent, bot.id)
     if "poll" in sent:
         sent["poll"] = {"results": {"answer_counts": [], "is_finalized": False}} | sent["poll"]
     return rest_message(sent)
+
+
+def _nowhere(_bot: int, _channel_id: int) -> bool:
+    return False
 
 
 def _check(place: Place, draft: Payload) -> None:

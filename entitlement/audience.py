@@ -101,7 +101,7 @@ def direct_views(bot: int, event_type: str, payload: Payload) -> list[View]:
     gate = GATES.get(event_type)
     if gate is None or gate.direct is None:
         return []
-    if event_type in EVENTS_WITH_CONTENT and not _may_read_quotes(bot, payload, lambda *_: False):
+    if event_type in EVENTS_WITH_CONTENT and not may_read_quotes(bot, payload, lambda *_: False):
         payload = _without(payload, "referenced_message")
     return [View((bot,), gate.direct, payload)]
 
@@ -136,7 +136,7 @@ def _content_views(
         payload = _without(payload, "guild_id", "member")
     views = _by_content(readers, whole, intent, event_type, payload)
     quotes = is_message and payload.get("referenced_message") is not None
-    blind = {b for b in readers if not _may_read_quotes(b, payload, access.sees)} if quotes else ()
+    blind = {b for b in readers if not may_read_quotes(b, payload, access.sees)} if quotes else ()
     if blind:
         unquoted = _without(payload, "referenced_message")
         views = narrowed(views, lambda bot: bot not in blind) + narrowed(
@@ -170,7 +170,7 @@ def _by_content(
     return views
 
 
-def _may_read_quotes(bot: int, message: Payload, sees: Callable[[int, int], bool]) -> bool:
+def may_read_quotes(bot: int, message: Payload, sees: Callable[[int, int], bool]) -> bool:
     """Whether the bot could have received each message that this one brings along."""
     quoted = message.get("referenced_message")
     while quoted is not None:
