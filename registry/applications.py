@@ -4,8 +4,9 @@ import unicodedata
 from typing import Any
 
 from msgspec import Struct, structs
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
+from shardline.registry import restrictions
 from shardline.registry.tables import APPLICATIONS
 from shardline.registry.tokens import TokenHash
 from shardline.registry.work import NO_SERVER, Publish, audited, enqueue
@@ -16,6 +17,7 @@ from shardline.schemas.json_text import Payload
 from shardline.schemas.records import AuditEntry, PublicApplication, RegistryEntry
 
 NAME_CHARACTERS = 32
+REASON_CHARACTERS = 300
 
 _FLAG_OF_INTENT = {
     Intent.GUILD_PRESENCES: 1 << 12,
@@ -39,6 +41,17 @@ class Application(Struct, frozen=True):
     token_generation: int = 1
     spread: int = 1
     suspended: bool = False
+    version: int = 0
+    """Of its record on `registry`."""
+    earlier_spreads: tuple[int, ...] = ()
+    """Those that sessions may still have."""
+    retired_spreads: tuple[int, ...] = ()
+    """The latest ones. Every grant names them, for an installation that was away at the time."""
+
+    @property
+    def spreads(self) -> tuple[int, ...]:
+        """Every spread that is still written for."""
+        return tuple(sorted((self.spread, *self.earlier_spreads)))
 
     @property
     def flags(self) -> int:
@@ -65,15 +78,33 @@ class Application(Struct, frozen=True):
 
 
 _COLUMNS = [APPLICATIONS.c[name] for name in Application.__struct_fields__]
+_WITH_HASH = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest).where(
+    APPLICATIONS.c.id == bindparam("application")
+)
+_DECLARE = (
+    update(APPLICATIONS)
+    .where(APPLICATIONS.c.id == bindparam("application"))
+    .values(declared_intents=APPLICATIONS.c.declared_intents.bitwise_or(bindparam("intents")))
+)
 
 
 def checked_name(name: str) -> str:
     name = name.strip()
     if not 0 < len(name) <= NAME_CHARACTERS:
         raise ShardlineError(f"an application's name has 1 to {NAME_CHARACTERS} characters")
-    if any(unicodedata.category(character) in _UNPRINTABLE for character in name):
+    if not _is_printable(name):
         raise ShardlineError("an application's name is one line of printable text")
     return name
+
+
+def checked_reason(reason: str) -> str:
+    if len(reason) > REASON_CHARACTERS or not _is_printable(reason):
+        raise ShardlineError(f"a reason is one line of up to {REASON_CHARACTERS} characters")
+    return reason
+
+
+def _is_printable(text: str) -> bool:
+    return not any(unicodedata.category(character) in _UNPRINTABLE for character in text)
 
 
 def checked_intents(intents: int) -> int:
@@ -94,9 +125,14 @@ def find_all(db: Connection) -> list[Application]:
 
 
 def find_with_hash(db: Connection, application_id: int) -> tuple[Application, TokenHash] | None:
-    query = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest)
-    row = db.execute(query.where(APPLICATIONS.c.id == application_id)).first()
+    row = db.execute(_WITH_HASH, {"application": application_id}).first()
     return None if row is None else (Application(*row[:-2]), TokenHash(*row[-2:]))
+
+
+def restricted(db: Connection, after: int, most: int) -> list[tuple[int, RegistryEntry]]:
+    number = APPLICATIONS.c.restriction
+    query = select(number, *_COLUMNS).where(number > after).order_by(number).limit(most)
+    return [(row[0], _entry(Application(*row[1:]))) for row in db.execute(query)]
 
 
 def lock(db: Connection, application_id: int) -> Application:
@@ -108,25 +144,40 @@ def lock(db: Connection, application_id: int) -> Application:
     return Application(*row)
 
 
-def create(db: Connection, application: Application, token: TokenHash, actor: str) -> None:
+def create(db: Connection, application: Application, token: TokenHash, actor: str) -> Application:
     db.execute(
         insert(APPLICATIONS).values(
             **structs.asdict(application),
             declared_intents=0,
             token_salt=token.salt,
             token_digest=token.digest,
-            version=0,
         )
     )
     detail: dict[str, Any] = {"name": application.name, "intents": application.approved_intents}
-    _save(db, application, audited(actor, "application.create", application.id, **detail))
+    return save(db, application, audited(actor, "application.create", application.id, **detail))
 
 
 def reset_token(db: Connection, application_id: int, token: TokenHash, actor: str) -> None:
     before = lock(db, application_id)
     after = structs.replace(before, token_generation=before.token_generation + 1)
     audit = audited(actor, "token.reset", after.id, generation=after.token_generation)
-    _save(db, after, audit, token_salt=token.salt, token_digest=token.digest)
+    save(db, after, audit, token_salt=token.salt, token_digest=token.digest)
+    restrictions.stamp_application(db, application_id)
+
+
+def set_suspended(
+    db: Connection, application_id: int, suspended: bool, actor: str, reason: str = ""
+) -> Application:
+    before = lock(db, application_id)
+    if before.suspended == suspended:
+        return before
+    if suspended:
+        audit = audited(actor, "application.suspend", application_id, reason=reason)
+    else:
+        audit = audited(actor, "application.reinstate", application_id)
+    after = save(db, structs.replace(before, suspended=suspended), audit)
+    restrictions.stamp_application(db, application_id)
+    return after
 
 
 def approve(db: Connection, before: Application, intents: int, actor: str) -> Application:
@@ -136,34 +187,26 @@ def approve(db: Connection, before: Application, intents: int, actor: str) -> Ap
             "before": before.approved_intents,
             "after": after.approved_intents,
         }
-        _save(db, after, audited(actor, "intents.approve", after.id, **detail))
+        return save(db, after, audited(actor, "intents.approve", after.id, **detail))
     return after
 
 
-def declared_intents(db: Connection, application_id: int) -> int:
-    query = select(APPLICATIONS.c.declared_intents).where(APPLICATIONS.c.id == application_id)
-    declared: int | None = db.scalar(query) if parse_id(application_id) else None
-    if declared is None:
-        raise UnknownApplicationError(application_id)
-    return declared
-
-
 def declare(db: Connection, application_id: int, intents: int) -> None:
-    db.execute(
-        update(APPLICATIONS)
-        .where(APPLICATIONS.c.id == application_id)
-        .values(declared_intents=APPLICATIONS.c.declared_intents.bitwise_or(intents))
-    )
+    db.execute(_DECLARE, {"application": application_id, "intents": intents})
 
 
-def _save(db: Connection, application: Application, audit: AuditEntry, **private: bytes) -> None:
-    fields = structs.asdict(application)
-    public = PublicApplication(**fields)
+def save(db: Connection, changed: Application, audit: AuditEntry, **private: bytes) -> Application:
+    """Store and publish it as the next version. Hold its lock."""
+    saved = structs.replace(changed, version=changed.version + 1)
+    fields = structs.asdict(saved)
     del fields["id"]
-    version = db.execute(
-        update(APPLICATIONS)
-        .where(APPLICATIONS.c.id == application.id)
-        .values(**fields, **private, version=APPLICATIONS.c.version + 1)
-        .returning(APPLICATIONS.c.version)
-    ).scalar_one()
-    enqueue(db, application.id, [(NO_SERVER, Publish(RegistryEntry(version, public), audit))])
+    db.execute(
+        update(APPLICATIONS).where(APPLICATIONS.c.id == saved.id).values(**fields, **private)
+    )
+    enqueue(db, saved.id, [(NO_SERVER, Publish(_entry(saved), audit))])
+    return saved
+
+
+def _entry(application: Application) -> RegistryEntry:
+    fields = (getattr(application, name) for name in PublicApplication.__struct_fields__)
+    return RegistryEntry(application.version, PublicApplication(*fields))

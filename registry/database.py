@@ -9,13 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import URL, Connection, make_url
+from sqlalchemy import URL, BigInteger, ColumnElement, Connection, cast, func, literal, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from shardline.registry import upgrade
 from shardline.registry.settings import RegistrySettings
 from shardline.schemas.faults import ShardlineError
+from shardline.schemas.ids import now_ms
+from shardline.telemetry import metrics
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -61,7 +64,6 @@ class Database:
             pool_size=settings.database_connections,
             max_overflow=0,
             pool_timeout=timeout,
-            pool_pre_ping=self._file is None,
             hide_parameters=True,
         )
 
@@ -89,7 +91,11 @@ class Database:
     async def read(
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Each statement of `work` sees all that was committed before it."""
+        """Run `work` outside a transaction, and once more if its connection was dead.
+
+        Each statement sees all that was committed before it. One that writes commits at once, and
+        must be harmless to repeat.
+        """
         return await self._call(lambda db: work(db, *args, **kwargs), False, self._timeout)
 
     async def write(
@@ -107,6 +113,7 @@ class Database:
     async def _call(self, work: Callable[[Connection], T], writes: bool, timeout: float) -> T:
         # A task of its own: psycopg answers a cancellation by waiting for the server, so a
         # deadline around it would not hold when the server is silent.
+        started = time.perf_counter()
         call = asyncio.create_task(self._transact(work) if writes else self._query(work))
         self._calls.add(call)
         call.add_done_callback(self._forget)
@@ -116,6 +123,7 @@ class Database:
             # Letting it finish keeps the connection, which a cancellation would cost.
             asyncio.get_running_loop().call_later(timeout, call.cancel)
             raise
+        metrics.REGISTRY_SECONDS.observe(time.perf_counter() - started)
         if not call.done():
             call.cancel()
             raise self._unavailable(f"no answer within {timeout:g} s")
@@ -127,15 +135,32 @@ class Database:
             raise self._unavailable(error) from None
 
     async def _query(self, work: Callable[[Connection], T]) -> T:
-        async with self._engine.connect() as connection:
-            return await connection.run_sync(work)
+        # One greenlet for the whole call: `AsyncConnection` takes three, and a task to close.
+        return await greenlet_spawn(self._connected, work, lambda _, result: result)
 
     async def _transact(self, work: Callable[[Connection], T]) -> T:
-        async with self._writer, self._engine.connect() as connection:
-            await connection.exec_driver_sql(self._begin)
-            result = await connection.run_sync(work)
-            await connection.commit()
+        def finish(db: Connection, _begun: object) -> T:
+            result = work(db)
+            db.commit()
             return result
+
+        async with self._writer:
+            return await greenlet_spawn(
+                self._connected, lambda db: db.exec_driver_sql(self._begin), finish
+            )
+
+    def _connected(self, first: Callable[[Connection], Any], then: Callable[..., T]) -> T:
+        """`first` doubles as the test of a pooled connection, which saves a ping."""
+        with self._engine.sync_engine.connect() as db:
+            try:
+                result = first(db)
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                # The pool has now dropped all its old connections, so the next is a new one.
+                db.rollback()
+                result = first(db)
+            return then(db, result)
 
     def _forget(self, call: asyncio.Task[Any]) -> None:
         self._calls.discard(call)
@@ -145,6 +170,13 @@ class Database:
     def _unavailable(self, cause: object) -> RegistryUnavailableError:
         reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
         return RegistryUnavailableError(f"cannot use the registry at {self._name}: {reason}")
+
+
+def now(db: Connection) -> ColumnElement[int]:
+    """The database's clock, so that processes need not agree on the time."""
+    if db.dialect.name == "sqlite":
+        return literal(now_ms(), BigInteger)
+    return cast(func.extract("epoch", func.statement_timestamp()) * 1000, BigInteger)
 
 
 def _address(url: URL) -> str:

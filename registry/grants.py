@@ -77,7 +77,7 @@ def install(held: Installation, application: Application, permissions: int, acto
     elif narrows:
         new = replace(new, floor=new.generation)
     action = "installation.change" if held.live else "installation.create"
-    publish = Publish(_entry(new), _audit(new, actor, action))
+    publish = Publish(entry_of(new), _audit(new, actor, action))
     if narrows and new.joined_at is not None:
         publish = _with_grant(publish, new, application)
     return Step(new, (publish, Join(_key(), new.since, permissions)))
@@ -89,7 +89,7 @@ def revoke(held: Installation, actor: str) -> Step:
     new = _advanced(held, Status.REVOKING)
     new = replace(new, floor=new.generation, requested=new.generation)
     publish = Publish(
-        _entry(new),
+        entry_of(new),
         _audit(new, actor, "installation.revoke"),
         revoke=Revoke(new.application_id, new.generation),
         acknowledges=new.generation,
@@ -98,12 +98,12 @@ def revoke(held: Installation, actor: str) -> Step:
 
 
 def regrant(held: Installation, application: Application, withdraws: bool) -> Step:
-    """The application's approved intents changed."""
+    """The application's approved intents or its spreads changed."""
     new = replace(held, generation=held.generation + 1)
     if withdraws:
         new = replace(new, floor=new.generation)
     grant = None if new.joined_at is None else _grant(new, application)
-    return Step(new, (Publish(_entry(new), grant=grant),))
+    return Step(new, (Publish(entry_of(new), grant=grant),))
 
 
 def is_wanted(held: Installation, join: Join) -> bool:
@@ -125,7 +125,7 @@ def joined(held: Installation, application: Application, join: Join, joined_at: 
     elif awaited and 0 < new.joined_at < joined_at:
         # A new membership: the bot was kicked, and the news of it is still on its way.
         new = replace(_restarted(new), joined_at=joined_at, role_permissions=join.permissions)
-        publish = Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.restart"))
+        publish = Publish(entry_of(new), _audit(new, CHAT_ACTOR, "installation.restart"))
     return Step(new, (_with_grant(publish, new, application),) if awaited else ())
 
 
@@ -135,10 +135,10 @@ def refused(held: Installation, application: Application, join: Join, reason: st
         return Step(held)
     if held.joined_at is None:
         new = _advanced(held, Status.FAILED, reason)
-        return Step(new, (Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.fail")),))
+        return Step(new, (Publish(entry_of(new), _audit(new, CHAT_ACTOR, "installation.fail")),))
     kept = common_permissions(held.permissions, held.role_permissions)
     new = replace(_advanced(held, held.status, reason), permissions=kept)
-    publish = Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.refuse_change"))
+    publish = Publish(entry_of(new), _audit(new, CHAT_ACTOR, "installation.refuse_change"))
     return Step(new, (_with_grant(publish, new, application),))
 
 
@@ -148,12 +148,12 @@ def ended(held: Installation, since: int, generation: int, cause: str) -> Step:
         return Step(held)
     if held.requested <= generation:
         new = _advanced(held, Status.REVOKED, f"ended by a {cause}")
-        return Step(new, (Publish(_entry(new), _audit(new, CHAT_ACTOR, "installation.end")),))
+        return Step(new, (Publish(entry_of(new), _audit(new, CHAT_ACTOR, "installation.end")),))
     # Somebody installed it again before this news came. That grant is behind the kick in the
     # log, where the worker ignores it, so it starts over as a new installation.
     new = _restarted(held)
     audit = _audit(new, CHAT_ACTOR, "installation.restart", cause=cause)
-    return Step(new, (Publish(_entry(new), audit), Join(_key(), new.since, new.permissions)))
+    return Step(new, (Publish(entry_of(new), audit), Join(_key(), new.since, new.permissions)))
 
 
 def acknowledged(held: Installation, generation: int) -> Step:
@@ -188,11 +188,12 @@ def _grant(held: Installation, application: Application) -> Grant:
         approved_intents=application.approved_intents,
         declared_intents=0,
         joined_at=held.joined_at or 0,
-        spreads=(application.spread,),
+        spreads=application.spreads,
+        retired_spreads=application.retired_spreads,
     )
 
 
-def _entry(held: Installation) -> RegistryEntry:
+def entry_of(held: Installation) -> RegistryEntry:
     public = PublicInstallation(
         held.application_id,
         held.server_id,

@@ -12,20 +12,29 @@ from sqlalchemy import (
     bindparam,
     func,
     insert,
+    literal,
     or_,
     select,
     update,
 )
 
-from shardline.registry import applications, grants
-from shardline.registry.applications import Application
+from shardline.registry import applications, grants, restrictions
+from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.grants import LIVE, PENDING, Installation, Status, Step
-from shardline.registry.tables import INSTALLATIONS, OUTBOX
+from shardline.registry.tables import APPLICATIONS, INSTALLATIONS, OUTBOX
 from shardline.registry.work import Destination, Urgency, enqueue
 from shardline.schemas.ids import parse_id
+from shardline.schemas.records import RegistryEntry
 
 _C = INSTALLATIONS.c
-_IS_LIVE = _C.status.in_([status.value for status in LIVE])
+_COLUMNS = [_C[name] for name in Installation.__struct_fields__]
+# A plain list would be expanded again at every execution.
+_IS_LIVE = _C.status.in_([literal(status.value) for status in LIVE])
+_DECLARED_AND_LIVE = (
+    select(APPLICATIONS.c.declared_intents, _C.server_id)
+    .outerjoin(INSTALLATIONS, and_(_C.application_id == APPLICATIONS.c.id, _IS_LIVE))
+    .where(APPLICATIONS.c.id == bindparam("application"))
+)
 _HOLD_UP = (
     select(OUTBOX.c.error)
     .where(
@@ -40,7 +49,7 @@ _HOLD_UP = (
     .scalar_subquery()
 )
 _EXPLAINED = select(
-    *(func.coalesce(_HOLD_UP, c).label("detail") if c is _C.detail else c for c in _C)
+    *(func.coalesce(_HOLD_UP, c).label("detail") if c is _C.detail else c for c in _COLUMNS)
 ).order_by(_C.application_id, _C.server_id)
 
 
@@ -55,9 +64,22 @@ def find(db: Connection, application_id: int | None, server_id: int | None) -> l
     return [_installation(row) for row in db.execute(query)]
 
 
-def live_servers(db: Connection, application_id: int) -> list[int]:
-    query = select(_C.server_id).where(_C.application_id == application_id, _IS_LIVE)
-    return list(db.scalars(query.order_by(_C.server_id)))
+def restricted(db: Connection, after: int, most: int) -> list[tuple[int, RegistryEntry]]:
+    query = select(*_COLUMNS, _C.restriction).where(_C.restriction > after)
+    rows = db.execute(query.order_by(_C.restriction).limit(most))
+    return [(row.restriction, grants.entry_of(_installation(row))) for row in rows]
+
+
+def declare_session(db: Connection, application_id: int, intents: int) -> list[int]:
+    """Call it outside a transaction: the intents must be committed before the list is read."""
+    wanted = {"application": application_id}
+    rows = db.execute(_DECLARED_AND_LIVE, wanted).all() if parse_id(application_id) else []
+    if not rows:
+        raise UnknownApplicationError(application_id)
+    if intents & ~rows[0][0]:
+        applications.declare(db, application_id, intents)
+        rows = db.execute(_DECLARED_AND_LIVE, wanted).all()
+    return sorted(server_id for _, server_id in rows if server_id is not None)
 
 
 def count_live(db: Connection, application_id: int) -> int:
@@ -82,22 +104,29 @@ def change(
         else:
             _update(db, [new])
     enqueue(db, application_id, [(server_id, item) for item in work])
+    if new.floor > held.floor:
+        restrictions.stamp_installations(db, _is(application_id, server_id), 1)
     return new
 
 
 def approve_intents(db: Connection, application_id: int, intents: int, actor: str) -> Application:
     before = applications.lock(db, application_id)
     after = applications.approve(db, before, intents, actor)
-    if after == before:
-        return after
-    withdraws = bool(before.approved_intents & ~after.approved_intents)
-    query = select(INSTALLATIONS).where(_C.application_id == application_id, _IS_LIVE)
-    for rows in db.execute(query).partitions(500):
-        steps = [grants.regrant(_installation(row), after, withdraws) for row in rows]
+    if after != before:
+        regrant_all(db, after, withdraws=bool(before.approved_intents & ~after.approved_intents))
+    return after
+
+
+def regrant_all(db: Connection, application: Application, *, withdraws: bool) -> None:
+    live, count = and_(_C.application_id == application.id, _IS_LIVE), 0
+    for rows in db.execute(select(INSTALLATIONS).where(live)).partitions(500):
+        steps = [grants.regrant(_installation(row), application, withdraws) for row in rows]
         _update(db, [step.installation for step in steps])
         works = [(new.server_id, item) for new, work in steps for item in work]
-        enqueue(db, application_id, works, Urgency.BULK)
-    return after
+        enqueue(db, application.id, works, Urgency.BULK)
+        count += len(rows)
+    if withdraws and count:
+        restrictions.stamp_installations(db, live, count)
 
 
 def _update(db: Connection, changed: list[Installation]) -> None:
@@ -118,4 +147,5 @@ def _fields(installation: Installation) -> dict[str, Any]:
 
 
 def _installation(row: Row[Any]) -> Installation:
-    return structs.replace(Installation(**row._asdict()), status=Status(row.status))
+    fields = {name: getattr(row, name) for name in Installation.__struct_fields__}
+    return structs.replace(Installation(**fields), status=Status(row.status))

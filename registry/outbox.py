@@ -10,27 +10,22 @@ from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import (
-    BigInteger,
     ColumnElement,
     Connection,
     and_,
     bindparam,
-    cast,
     delete,
     exists,
-    func,
-    literal,
     select,
     update,
 )
 
 from shardline.registry import applications, grants, installations
 from shardline.registry.applications import Application
-from shardline.registry.database import Database
+from shardline.registry.database import Database, now
 from shardline.registry.grants import Installation, Step
 from shardline.registry.tables import APPLICATIONS, OUTBOX
 from shardline.registry.work import DECODER, Destination, Join, Publish, Work
-from shardline.schemas.ids import now_ms
 
 _C = OUTBOX.c
 _EARLIER = OUTBOX.alias("earlier")
@@ -109,19 +104,12 @@ class Outbox:
         await self._database.write(work)
 
 
-def _now(db: Connection) -> ColumnElement[int]:
-    """The database's clock, so that relays need not agree on the time."""
-    if db.dialect.name == "sqlite":
-        return literal(now_ms(), BigInteger)
-    return cast(func.extract("epoch", func.statement_timestamp()) * 1000, BigInteger)
-
-
 def _due(db: Connection, room: Mapping[Destination, int], busy_servers: list[int]) -> list[int]:
     due: list[int] = []
     for destination, most in room.items():
         query = (
             select(_C.id, _C.server_id)
-            .where(_C.destination == destination.value, _C.due_at <= _now(db), _IS_FIRST)
+            .where(_C.destination == destination.value, _C.due_at <= now(db), _IS_FIRST)
             .order_by(_C.due_at, _C.id)
             .limit(most)
         )
@@ -136,13 +124,13 @@ def _due(db: Connection, room: Mapping[Destination, int], busy_servers: list[int
 def _lease(db: Connection, ids: list[int], seconds: float) -> list[Claim]:
     lease = secrets.token_hex(8)
     free = (
-        select(_C.id).where(_C.id.in_(ids), _C.due_at <= _now(db)).with_for_update(skip_locked=True)
+        select(_C.id).where(_C.id.in_(ids), _C.due_at <= now(db)).with_for_update(skip_locked=True)
     )
     taken = list(db.scalars(free))
     db.execute(
         update(OUTBOX)
         .where(_C.id.in_(taken))
-        .values(lease=lease, due_at=_now(db) + int(seconds * 1000), attempts=_C.attempts + 1)
+        .values(lease=lease, due_at=now(db) + int(seconds * 1000), attempts=_C.attempts + 1)
     )
     rows = db.execute(
         select(OUTBOX, APPLICATIONS.c.declared_intents)
@@ -169,7 +157,7 @@ def _renew(db: Connection, claims: list[Claim], seconds: float) -> None:
     db.execute(
         update(OUTBOX)
         .where(_held(bindparam("row"), bindparam("holder")))
-        .values(due_at=_now(db) + int(seconds * 1000)),
+        .values(due_at=now(db) + int(seconds * 1000)),
         [{"row": claim.id, "holder": claim.lease} for claim in claims],
     )
 
@@ -178,7 +166,7 @@ def _postpone(db: Connection, claim: Claim, seconds: float, reason: str) -> None
     db.execute(
         update(OUTBOX)
         .where(_held(claim.id, claim.lease))
-        .values(lease=None, due_at=_now(db) + int(seconds * 1000), error=reason)
+        .values(lease=None, due_at=now(db) + int(seconds * 1000), error=reason)
     )
 
 

@@ -1,9 +1,9 @@
 """The registry as the roles and the command line use it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 
-from shardline.registry import applications, grants, installations, tokens
+from shardline.registry import applications, grants, installations, lease, spreads, tokens
 from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.database import Database, RegistryUnavailableError
 from shardline.registry.grants import Installation, Status
@@ -13,6 +13,7 @@ from shardline.registry.tokens import TokenHash
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import PRIVILEGED_INTENTS
 from shardline.schemas.ids import LARGEST_ID, Snowflakes, parse_id
+from shardline.schemas.records import RegistryEntry
 
 __all__ = [
     "Installation",
@@ -43,8 +44,8 @@ class Registry:
         approved = applications.checked_intents(approved_intents) & PRIVILEGED_INTENTS
         application = Application(_IDS.next(), applications.checked_name(name), approved)
         token = tokens.make_token(application.id)
-        await self._database.write(applications.create, application, TokenHash.of(token), actor)
-        return application, token
+        hashed = TokenHash.of(token)
+        return await self._database.write(applications.create, application, hashed, actor), token
 
     async def application(self, application_id: int) -> Application | None:
         return await self._database.read(applications.find, application_id)
@@ -68,6 +69,40 @@ class Registry:
         hashed = TokenHash.of(token)
         await self._database.write(applications.reset_token, application_id, hashed, actor)
         return token
+
+    async def suspend(self, application_id: int, *, actor: str, reason: str = "") -> Application:
+        """Shut the bot out of the gateway and REST. It keeps its token and its installations."""
+        reason = applications.checked_reason(reason)
+        return await self._database.write(
+            applications.set_suspended, application_id, True, actor, reason
+        )
+
+    async def reinstate(self, application_id: int, *, actor: str) -> Application:
+        return await self._database.write(applications.set_suspended, application_id, False, actor)
+
+    async def changes_since(self, cursor: int) -> tuple[list[RegistryEntry], int]:
+        """The current records of what was restricted after `cursor`, and the next cursor.
+
+        Start from 0, and repeat until the list is empty. A record may come twice.
+        """
+        return await self._database.read(lease.changes_since, cursor)
+
+    async def set_spread(self, application_id: int, spread: int, *, actor: str) -> Application:
+        """The spread until now is still written for: ten minutes, and then while it is held."""
+        return await self._database.long_write(spreads.change, application_id, spread, actor)
+
+    async def hold_spreads(self, pairs: Collection[tuple[int, int]], seconds: float) -> None:
+        """Keep these applications' earlier spreads for at least `seconds` from now.
+
+        A spread that is current, retired or unknown is passed over.
+        """
+        if pairs:
+            await self._database.write(spreads.hold, list(pairs), seconds)
+
+    async def retire_spreads(self) -> None:
+        """Take each spread whose hold has run out one step towards its end."""
+        for application_id, spread in await self._database.read(spreads.due):
+            await self._database.long_write(spreads.advance, application_id, spread)
 
     async def approve_intents(
         self, application_id: int, intents: int, *, actor: str
@@ -131,10 +166,8 @@ class Registry:
         The order matters. An install that the list misses commits after these intents did, so
         its grant, which reads them later still, carries them.
         """
-        applications.checked_intents(intents)
-        if intents & ~await self._database.read(applications.declared_intents, application_id):
-            await self._database.write(applications.declare, application_id, int(intents))
-        return await self._database.read(installations.live_servers, application_id)
+        intents = applications.checked_intents(intents)
+        return await self._database.read(installations.declare_session, application_id, intents)
 
     async def count_servers(self, application_id: int) -> int:
         return await self._database.read(installations.count_live, application_id)

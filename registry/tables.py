@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     ForeignKey,
     Index,
     Integer,
@@ -11,9 +12,24 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
 )
 
 METADATA = MetaData()
+
+
+class Numbers(TypeDecorator[tuple[int, ...]]):
+    """A few integers, joined by commas."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[int, ...] | None, dialect: Dialect) -> str:
+        return ",".join(map(str, value or ()))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[int, ...]:
+        return tuple(map(int, value.split(","))) if value else ()
+
 
 APPLICATIONS = Table(
     "applications",
@@ -28,6 +44,26 @@ APPLICATIONS = Table(
     Column("spread", Integer, nullable=False),
     Column("suspended", Boolean, nullable=False),
     Column("version", BigInteger, nullable=False),
+    Column("earlier_spreads", Numbers),
+    Column("retired_spreads", Numbers),
+    Column("restriction", BigInteger),
+    Index("applications_by_restriction", "restriction"),
+)
+
+SPREAD_HOLDS = Table(
+    "spread_holds",
+    METADATA,
+    Column("application_id", BigInteger, ForeignKey("applications.id"), primary_key=True),
+    Column("spread", Integer, primary_key=True),
+    # Null from the spread's withdrawal until its retirement.
+    Column("held_until", BigInteger),
+)
+
+RESTRICTION_COUNTER = Table(
+    "restriction_counter",
+    METADATA,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("latest", BigInteger, nullable=False),
 )
 
 INSTALLATIONS = Table(
@@ -44,7 +80,9 @@ INSTALLATIONS = Table(
     Column("requested", BigInteger, nullable=False),
     Column("joined_at", BigInteger),
     Column("role_permissions", BigInteger, nullable=False),
+    Column("restriction", BigInteger),
     Index("installations_by_server", "server_id"),
+    Index("installations_by_restriction", "restriction"),
 )
 
 OUTBOX = Table(

@@ -16,6 +16,10 @@ from shardline.schemas.limits import COMMIT_BYTES
 DIRECT = 0
 """The server id of a direct message."""
 
+LARGEST_SPREAD = 65536
+SPREADS_LISTED = 16
+"""The most spreads in one list of a grant, or in an installation."""
+
 _TYPE_CHARACTERS = 100
 
 
@@ -97,7 +101,7 @@ def _checked(server: Any, type_: Any, data: Any, bot: Any) -> Commit:
 
 _Id = Annotated[int, Meta(gt=0, le=LARGEST_ID)]
 _Long = Annotated[int, Meta(ge=0, le=LARGEST_ID)]
-_Spread = Annotated[int, Meta(ge=1, le=65536)]
+_Spread = Annotated[int, Meta(ge=1, le=LARGEST_SPREAD)]
 _SessionId = Annotated[str, Meta(max_length=64)]
 
 
@@ -122,7 +126,10 @@ class Grant(PlatformCommit, frozen=True):
     approved_intents: _Long
     declared_intents: _Long
     joined_at: _Long
-    spreads: Annotated[tuple[_Spread, ...], Meta(min_length=1, max_length=16)] = (1,)
+    spreads: Annotated[tuple[_Spread, ...], Meta(min_length=1, max_length=SPREADS_LISTED)] = (1,)
+    """Added to the installation's."""
+    retired_spreads: Annotated[tuple[_Spread, ...], Meta(max_length=SPREADS_LISTED)] = ()
+    """Taken from the installation's. Nothing else removes one."""
 
 
 class Revoke(PlatformCommit, frozen=True):

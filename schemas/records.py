@@ -12,6 +12,8 @@ class PublicApplication(Struct, frozen=True):
     token_generation: int
     spread: int = 1
     suspended: bool = False
+    spreads: tuple[int, ...] = (1,)
+    """Every spread that is still written for, `spread` included."""
 
 
 class PublicInstallation(Struct, frozen=True):

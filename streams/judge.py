@@ -16,6 +16,7 @@ from shardline.entitlement.audience import (
 )
 from shardline.schemas.commits import (
     PLATFORM_COMMITS,
+    SPREADS_LISTED,
     Commit,
     Grant,
     MemberChunk,
@@ -136,7 +137,7 @@ def _platform(order: PlatformCommit, access: Access, time: int) -> Verdict:
         views = [View((bot,), order.intents, order.chunk)] if allowed else []
         notice = Notice("GUILD_MEMBERS_CHUNK", views, Effect.EVENT, order.session_id, order.spread)
         return Verdict(access, {}, [notice])
-    held = access.state.installations.get(bot) or Installation(bot)
+    held = access.state.installations.get(bot) or Installation(bot, spreads=())
     verdict = edited(access, time, lambda edit: _install(edit, held, order))
     if isinstance(order, SnapshotRequest):
         if bot in verdict.access.served:
@@ -151,6 +152,8 @@ def _platform(order: PlatformCommit, access: Access, time: int) -> Verdict:
 def _install(edit: Edit, held: Installation, order: PlatformCommit) -> None:
     if isinstance(order, SnapshotRequest):
         held = replace(held, declared_intents=held.declared_intents | order.intents)
+        # The grant that brings a new spread may still be in the outbox.
+        held = replace(held, spreads=_spreads(held, (order.spread,)))
     elif isinstance(order, Revoke) and order.generation > held.generation:
         generation = order.generation
         held = replace(held, active=False, generation=generation, floor=generation)
@@ -162,6 +165,13 @@ def _install(edit: Edit, held: Installation, order: PlatformCommit) -> None:
             # Written even if it is unchanged, so that a request that was given up is made again.
             edit.changes[Kind.SERVER, edit.before.id] = replace(server, wants_snapshot=True)
     edit.put(Kind.INSTALLATION, held.application_id, held)
+
+
+def _spreads(
+    held: Installation, added: tuple[int, ...], retired: tuple[int, ...] = ()
+) -> tuple[int, ...]:
+    kept = (spread for spread in held.spreads if spread not in added and spread not in retired)
+    return tuple(sorted((*added, *kept)[:SPREADS_LISTED]))
 
 
 def _granted(held: Installation, grant: Grant, time: int) -> Installation:
@@ -178,7 +188,7 @@ def _granted(held: Installation, grant: Grant, time: int) -> Installation:
         permissions=grant.permissions,
         approved_intents=grant.approved_intents,
         declared_intents=held.declared_intents | grant.declared_intents,
-        spreads=grant.spreads,
+        spreads=_spreads(held, grant.spreads, grant.retired_spreads),
         joined_at=grant.joined_at,
         installed_at=held.installed_at if held.active and not fresh else time,
     )

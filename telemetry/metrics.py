@@ -12,8 +12,20 @@ COMMITS_FORWARDED = Counter(
 COMMITS_WITHHELD = Counter(
     "shardline_commits_withheld", "Events that went to nobody because their server was stale."
 )
+COMMITS_EXPIRED = Counter(
+    "shardline_commits_expired", "Offsets of commits that Kafka deleted before they were read."
+)
+STREAMS_LAG = Gauge(
+    "shardline_streams_lag", "Offsets of commits that this worker has yet to read.", ["partition"]
+)
 STATE_REPAIRS = Counter(
     "shardline_state_repairs", "State entries written again after a former owner overtook them."
+)
+
+REGISTRY_SECONDS = Histogram(
+    "shardline_registry_seconds",
+    "Calls to the registry, failed ones and the wait for a connection included.",
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
 )
 
 SESSIONS = Gauge("shardline_sessions", "Sessions with an open socket on this node.")
@@ -28,4 +40,24 @@ LANE_DELAY = Histogram(
     "shardline_lane_delay_seconds",
     "From a commit's timestamp until the gateway read it, for the oldest entry of each record.",
     buckets=_LATENCY_BUCKETS,
+)
+
+UNIDENTIFIED = Gauge("shardline_unidentified_sockets", "Sockets that have no session yet.")
+IDENTIFIES_WAITING = Gauge("shardline_identifies_waiting", "IDENTIFY frames in this node's queue.")
+SESSIONS_DEGRADED = Gauge("shardline_sessions_degraded", "Sessions whose buffer is 80% full.")
+BUFFERED_EVENTS = Gauge("shardline_buffered_events", "Events that wait for a socket.")
+BUFFERED_BYTES = Gauge("shardline_buffered_bytes", "Bytes of those events, counted per session.")
+SESSIONS_LOST = Counter(
+    "shardline_sessions_lost", "Real sessions that could not go on, and got op 9.", ["reason"]
+)
+RECONNECT_TIME = Histogram(
+    "shardline_reconnect_seconds",
+    "From a socket's end until its session was resumed.",
+    buckets=(0.1, 0.5, 1, 2, 5, 10, 30, 60, 120),
+)
+LEASE_AGE = Gauge("shardline_lease_age_seconds", "Since the registry last said what has changed.")
+
+STORE_UP = Gauge("shardline_store_up", "1 while a store answers this process.", ["store"])
+REQUESTS = Histogram(
+    "shardline_request_seconds", "REST calls.", ["status"], buckets=_LATENCY_BUCKETS
 )

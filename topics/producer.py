@@ -63,6 +63,8 @@ class Producer:
 
     A `gapless` producer never gives up on a record while a later one could still be written: it
     waits out an outage, and after any other failure it refuses everything.
+
+    After a fatal error no send can succeed, and `failure` holds the cause.
     """
 
     def __init__(self, settings: KafkaSettings, *, gapless: bool = False) -> None:
@@ -79,6 +81,8 @@ class Producer:
                 "error_cb": log_client_error,
             }
         )
+        self._loop = asyncio.get_running_loop()
+        self.failure: asyncio.Future[Exception] = self._loop.create_future()
         self._closing = threading.Event()
         self._poller = threading.Thread(target=self._poll, name="kafka-producer", daemon=True)
 
@@ -134,6 +138,15 @@ class Producer:
             except (KafkaException, SystemError) as error:
                 # A fatal error. Polling goes on, to fail the records that were in flight.
                 log.error("the Kafka producer failed", error=str(error))
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    self._loop.call_soon_threadsafe(self._fail, error)
+
+    def _fail(self, error: BaseException) -> None:
+        # The client sometimes wraps its own exception in a `SystemError`.
+        cause = error.__cause__ or error
+        reason = cause.args[0].str() if isinstance(cause, KafkaException) else cause
+        if not self.failure.done():
+            self.failure.set_result(SendError(f"the Kafka producer failed: {reason}"))
 
 
 def log_client_error(error: KafkaError) -> None:

@@ -106,6 +106,49 @@ def reset_token(
 
 
 @app.command()
+def suspend(
+    application: ApplicationId,
+    reason: Annotated[str, typer.Option(help="Why, for the audit log.")] = "",
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """End an application's sessions, and refuse its token until it is reinstated."""
+    bot, target = _id("APP_ID", application), _Target(folder, config)
+    changed = target.run(lambda registry: registry.suspend(bot, actor=_actor(), reason=reason))
+    _print(_application(changed), as_json)
+
+
+@app.command()
+def reinstate(
+    application: ApplicationId,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Lift an application's suspension."""
+    bot, target = _id("APP_ID", application), _Target(folder, config)
+    changed = target.run(lambda registry: registry.reinstate(bot, actor=_actor()))
+    _print(_application(changed), as_json)
+
+
+@app.command("spread")
+def set_spread(
+    application: ApplicationId,
+    spread: Annotated[
+        int, typer.Argument(metavar="N", help="The bot's shard count must be a multiple of it.")
+    ],
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Spread a large bot's events over N lanes. Its open sessions go on as they are."""
+    bot, target = _id("APP_ID", application), _Target(folder, config)
+    changed = target.run(lambda registry: registry.set_spread(bot, spread, actor=_actor()))
+    _print(_application(changed), as_json)
+
+
+@app.command()
 def installations(
     application: Annotated[
         str | None, typer.Argument(metavar="[APP_ID]", help="Only this application's.")
@@ -266,6 +309,9 @@ def _application(application: Application) -> dict[str, Any]:
         "id": str(application.id),
         "name": application.name,
         "approved_intents": flags.names(Intent, application.approved_intents),
+        "suspended": application.suspended,
+        "spread": application.spread,
+        "earlier_spreads": list(application.earlier_spreads),
     }
 
 
@@ -292,7 +338,7 @@ def _report(installation: Installation, as_json: bool, done: bool) -> None:
 
 
 def _text(value: Any) -> str:
-    return (",".join(value) or "none") if isinstance(value, list) else str(value)
+    return (",".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
 
 
 def _print(fields: dict[str, Any], as_json: bool) -> None:

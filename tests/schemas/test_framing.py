@@ -33,7 +33,7 @@ BODIES = {
     Kind.ORIGIN: state.Origin(5),
     Kind.PROGRESS: state.Progress(5, b"\xff", 6),
 }
-APPLICATION = records.PublicApplication(2, "é🙂", 3, 4, 5, True)
+APPLICATION = records.PublicApplication(2, "é🙂", 3, 4, 5, True, (1, 5))
 INSTALLATION = records.PublicInstallation(2, 3, True, 4, 5, 6)
 ENTRIES = [Entry(1, 2, 3, 4, 5, effect, "T", 6, 0, b"{}", "s", 7, 8) for effect in Effect]
 
