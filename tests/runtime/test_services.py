@@ -6,8 +6,8 @@ import psycopg
 import pytest
 import redis
 
+from benchmarks.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
 from tests.support.needs import missing, need
-from tests.support.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
 from tests.support.processes import listening_hosts
 from tests.support.waiting import until, until_sync
 

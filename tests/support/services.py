@@ -9,10 +9,10 @@ import shutil
 
 import pytest
 
+from benchmarks.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
 from shardline.runtime.local_kafka import LocalKafka
 from shardline.runtime.local_redis import LocalRedis
 from tests.support.needs import missing
-from tests.support.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def postgres_programs() -> Path | None:
 
 
 @contextmanager
-def postgres_directory():
+def postgres_directory() -> Iterator[Path]:
     """A temporary directory that the server can reach, which pytest's own are not under root."""
     with tempfile.TemporaryDirectory(prefix="shardline-postgres-") as directory:
         Path(directory).chmod(0o711)
@@ -47,24 +48,24 @@ class LocalPostgres(LocalServer):
     # SIGTERM would wait for the clients to leave.
     stop_signal = signal.SIGINT
 
-    def url(self, database="postgres"):
+    def url(self, database: str = "postgres") -> str:
         password = (self.directory / "password").read_text()
         return f"postgresql://shardline:{password}@{LOOPBACK}:{self.port}/{database}"
 
-    def create_database(self):
+    def create_database(self) -> str:
         """Creates an empty database and returns its name."""
         name = f"test_{secrets.token_hex(6)}"
         self._execute("CREATE DATABASE {}", name)
         return name
 
-    def drop_database(self, name):
+    def drop_database(self, name: str) -> None:
         self._execute("DROP DATABASE {} WITH (FORCE)", name)
 
-    def _execute(self, statement, name):
+    def _execute(self, statement: str, name: str) -> None:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(sql.SQL(statement).format(sql.Identifier(name)))
 
-    def _prepare(self):
+    def _prepare(self) -> Sequence[str | Path]:
         programs = postgres_programs()
         if programs is None:
             raise ShardlineError(ABSENT)
@@ -79,6 +80,7 @@ class LocalPostgres(LocalServer):
             "port": self.port,
             "unix_socket_directories": "",
             "fsync": "off",
+            "max_connections": 200,
             "shared_buffers": "32MB",
             # Segments in /dev/shm would outlast a kill.
             "dynamic_shared_memory_type": "mmap",
@@ -86,7 +88,7 @@ class LocalPostgres(LocalServer):
         options = [f"--{name}={value}" for name, value in settings.items()]
         return [programs / "postgres", "-D", "data", *options]
 
-    def _initialise(self, programs):
+    def _initialise(self, programs: Path) -> None:
         # Without a password, any user of the machine could run programs as the server's user.
         password = self.directory / "password"
         password.touch(mode=0o600)
@@ -109,7 +111,7 @@ class LocalPostgres(LocalServer):
         )
         fresh.rename(self.directory / "data")
 
-    def _serves(self):
+    def _serves(self) -> bool:
         try:
             psycopg.connect(self.url(), connect_timeout=2).close()
         except psycopg.OperationalError:

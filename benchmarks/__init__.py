@@ -1,0 +1,1 @@
+"""Drills and measurements on real processes. They need Linux, and are not installed."""

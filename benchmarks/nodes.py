@@ -1,0 +1,28 @@
+"""A gateway node: as many processes as its sessions need."""
+
+import math
+from collections.abc import Sequence
+
+from benchmarks.cluster import Cluster
+from benchmarks.processes import RoleProcess
+from benchmarks.swarm import SOCKETS_PER_PROCESS
+from benchmarks.waiting import together
+
+UNTHROTTLED = {"identify_rate": 0, "identify_interval": 0}
+
+
+def add_node(cluster: Cluster, sessions: int, **settings: object) -> list[RoleProcess]:
+    count = max(1, math.ceil(sessions / SOCKETS_PER_PROCESS))
+    return [cluster.add("gateway", **settings) for _ in range(count)]
+
+
+async def start_node(node: Sequence[RoleProcess]) -> None:
+    await together(*(process.start() for process in node))
+
+
+def kill_node(node: Sequence[RoleProcess]) -> None:
+    # A process with many sockets is slow to die, and the others must not serve meanwhile.
+    for process in node:
+        process.pause()
+    for process in node:
+        process.kill()

@@ -1,0 +1,185 @@
+"""Many installed applications at once: rows in bulk, and their commits straight to Kafka.
+
+The registry's own steps make the rows and the grants. Only the outbox is passed by, and the chat
+service, which does not know these servers.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec import structs
+from sqlalchemy import Connection, create_engine, insert, make_url, select
+
+from benchmarks.checker import Entitlement
+from benchmarks.cluster import Cluster
+from shardline.registry import applications, grants, installations
+from shardline.registry.applications import Application
+from shardline.registry.grants import Installation
+from shardline.registry.tables import APPLICATIONS, INSTALLATIONS
+from shardline.registry.tokens import TokenHash, make_token
+from shardline.registry.work import Join, Publish
+from shardline.schemas.commits import Commit, Grant
+from shardline.schemas.flags import PRIVILEGED_INTENTS, TEXT_PERMISSIONS, Intent
+from shardline.schemas.ids import Snowflakes, now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.records import REGISTRY, PublicApplication, RegistryEntry
+from shardline.schemas.shape import to_timestamp
+from shardline.schemas.snapshots import snapshot_commits
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.producer import Producer, Record, commit_record
+
+INTENTS = int(Intent.GUILDS | Intent.GUILD_MESSAGES | Intent.MESSAGE_CONTENT)
+
+_ACTOR = "seeding"
+_RECORDS_AT_ONCE = 5000
+_new_id = Snowflakes().next
+
+
+class Server(NamedTuple):
+    id: int
+    channel_id: int
+    owner_id: int
+
+
+class Bot(NamedTuple):
+    id: int
+    token: str
+    servers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class World:
+    servers: list[Server]
+    bots: list[Bot]
+
+    def entitlements(self) -> list[Entitlement]:
+        """As seeded: without a beginning or an end."""
+        return [Entitlement(bot.id, server) for bot in self.bots for server in bot.servers]
+
+
+class _Installed(NamedTuple):
+    row: Installation
+    grant: Grant
+    entry: RegistryEntry
+
+
+def round_robin(bots: int, servers: int, each: int = 1) -> list[list[int]]:
+    """A placement: every bot is in `each` servers, and all servers have about as many bots."""
+    return [[(bot * each + step) % servers for step in range(each)] for bot in range(bots)]
+
+
+async def seed(cluster: Cluster, servers: int, placement: Sequence[Sequence[int]]) -> World:
+    """One application for each row of `placement`, installed in the servers with those indexes.
+
+    The bots have declared `INTENTS` before, as those of a running platform have.
+    """
+    # A millisecond apart, so that they fall on different shards.
+    first = _new_id() - (servers << 22)
+    places = [Server(first + (n << 22), _new_id(), _new_id()) for n in range(servers)]
+    apps = [Application(_new_id(), f"bot {n}", PRIVILEGED_INTENTS) for n in range(len(placement))]
+    bots = [
+        Bot(app.id, make_token(app.id), tuple(places[index].id for index in indexes))
+        for app, indexes in zip(apps, placement, strict=True)
+    ]
+    world, joined_at = World(places, bots), now_ms()
+    installed = [
+        _install(app, server_id, joined_at)
+        for app, bot in zip(apps, bots, strict=True)
+        for server_id in bot.servers
+    ]
+    await asyncio.to_thread(_insert, str(cluster.settings["database"]), apps, bots, installed)
+    records = list(_records(Catalogue(cluster.kafka_settings), world, apps, installed))
+    async with Producer(cluster.kafka_settings, gapless=True) as producer:
+        for start in range(0, len(records), _RECORDS_AT_ONCE):
+            await producer.send(records[start : start + _RECORDS_AT_ONCE])
+    return world
+
+
+def member(application_id: int, joined_at: int) -> Payload:
+    """A bot as the chat service would commit it. It has what @everyone has."""
+    user = {"id": str(application_id), "username": "bot", "bot": True}
+    return {"user": user, "roles": [], "joined_at": to_timestamp(joined_at)}
+
+
+def snapshot(server: Server, members: Sequence[Payload]) -> list[Commit]:
+    everyone = {"id": str(server.id), "name": "@everyone", "permissions": str(TEXT_PERMISSIONS)}
+    whole = {
+        "name": "Drill",
+        "owner_id": str(server.owner_id),
+        "roles": [everyone],
+        "channels": [{"id": str(server.channel_id), "name": "general"}],
+        "members": members,
+    }
+    return snapshot_commits(server.id, whole)
+
+
+def _install(app: Application, server_id: int, joined_at: int) -> _Installed:
+    row, asked = grants.install(Installation(app.id, server_id), app, int(TEXT_PERMISSIONS), _ACTOR)
+    join = next(work for work in asked if isinstance(work, Join))
+    row, done = grants.joined(row, app, join, joined_at)
+    published = [work for work in (*asked, *done) if isinstance(work, Publish)]
+    grant = next(work.grant for work in published if work.grant)
+    return _Installed(
+        grants.acknowledged(row, row.generation).installation,
+        structs.replace(grant, declared_intents=INTENTS),
+        next(work.entry for work in published if work.entry),
+    )
+
+
+def _records(
+    catalogue: Catalogue, world: World, apps: list[Application], installed: list[_Installed]
+) -> Iterator[Record]:
+    by_server: dict[int, list[Grant]] = {server.id: [] for server in world.servers}
+    for row, grant, _ in installed:
+        by_server[row.server_id].append(grant)
+    for server in world.servers:
+        granted = by_server[server.id]
+        members = [member(grant.application_id, grant.joined_at) for grant in granted]
+        for commit in (*snapshot(server, members), *(grant.to(server.id) for grant in granted)):
+            yield commit_record(catalogue, commit)
+    public = (
+        PublicApplication(app.id, app.name, app.approved_intents, app.token_generation)
+        for app in apps
+    )
+    for entry in (*(RegistryEntry(1, app) for app in public), *(i.entry for i in installed)):
+        yield Record(catalogue.registry.name, entry.key, REGISTRY.encode(entry), 0)
+
+
+def _insert(
+    url: str, apps: list[Application], bots: list[Bot], installed: list[_Installed]
+) -> None:
+    engine = create_engine(make_url(url).set(drivername="postgresql+psycopg"))
+    with engine.connect() as db:
+        like_application, like_installation = _patterns(db)
+        rows = []
+        for app, bot in zip(apps, bots, strict=True):
+            salt, digest = TokenHash.of(bot.token)
+            own = {"id": app.id, "name": app.name, "token_salt": salt, "token_digest": digest}
+            rows.append(like_application | own)
+        if rows:
+            db.execute(insert(APPLICATIONS), rows)
+        rows = [
+            like_installation | structs.asdict(row) | {"status": row.status.value}
+            for row, _, _ in installed
+        ]
+        if rows:
+            db.execute(insert(INSTALLATIONS), rows)
+        db.exec_driver_sql("ANALYZE")
+        db.commit()
+    engine.dispose()
+
+
+def _patterns(db: Connection) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One row of each table as the registry itself writes it, so that no column is left out."""
+    app = Application(_new_id(), "pattern", PRIVILEGED_INTENTS)
+    applications.create(db, app, TokenHash.of(make_token(app.id)), _ACTOR)
+    applications.declare(db, app.id, INTENTS)
+    installations.change(db, app.id, 1, lambda held, _: grants.install(held, app, 0, _ACTOR))
+    application = db.execute(select(APPLICATIONS).where(APPLICATIONS.c.id == app.id)).one()
+    installation = db.execute(
+        select(INSTALLATIONS).where(INSTALLATIONS.c.application_id == app.id)
+    ).one()
+    db.rollback()
+    return application._asdict(), installation._asdict()

@@ -1,0 +1,6 @@
+from benchmarks.drill import run_drill
+
+
+async def test_every_session_of_a_killed_node_resumes(site):
+    report = await run_drill("node-loss", site, small=True)
+    assert report.failures == []
