@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from shardline.api.authority import Authority, Place
 from shardline.api.settings import ApiSettings
 from shardline.connectors.actions import ActionClient
+from shardline.connectors.identify_limits import IdentifyLimits
 from shardline.registry.applications import Application
 from shardline.registry.store import Registry
 from shardline.schemas.shape import Rule
@@ -17,6 +18,7 @@ class Services(NamedTuple):
     registry: Registry
     authority: Authority
     chat: ActionClient
+    identifies: IdentifyLimits
 
 
 @dataclass(frozen=True, slots=True)

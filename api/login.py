@@ -1,10 +1,11 @@
 """What a library asks for while it starts."""
 
-from shardline.api.calls import Call
-from shardline.schemas.json_text import Payload
-from shardline.topics.lanes import recommended_shards
+from redis.exceptions import RedisError
 
-_DAY_MS = 86_400_000
+from shardline.api.calls import Call
+from shardline.connectors.identify_limits import DAY_MS, Allowance
+from shardline.schemas.json_text import Payload
+from shardline.topics.lanes import lane_of_shard, recommended_shards
 
 
 async def gateway(call: Call) -> Payload:
@@ -14,14 +15,18 @@ async def gateway(call: Call) -> Payload:
 async def gateway_for_bot(call: Call) -> Payload:
     settings = call.services.settings
     servers = await call.services.registry.count_servers(call.bot.id)
+    try:
+        allowance = await call.services.identifies.allowance(call.bot.id)
+    except RedisError:  # identifies are not counted then either
+        allowance = Allowance(settings.identifies_per_day, DAY_MS)
+    first_lane = lane_of_shard(call.bot.id, 0, call.bot.spread, settings.lanes)
     return {
-        "url": settings.gateway_url,
+        "url": settings.home_url(settings.group_of(first_lane)),
         "shards": recommended_shards(servers, call.bot.spread),
-        # Identifies are not counted, so the whole allowance always remains.
         "session_start_limit": {
             "total": settings.identifies_per_day,
-            "remaining": settings.identifies_per_day,
-            "reset_after": _DAY_MS,
+            "remaining": allowance.remaining,
+            "reset_after": allowance.reset_after_ms,
             "max_concurrency": settings.identify_concurrency,
         },
     }

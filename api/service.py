@@ -10,16 +10,21 @@ from aiohttp import web
 from shardline.api.authority import Authority
 from shardline.api.calls import Services
 from shardline.api.relay import Relay
+from shardline.api.retiring import retire_spreads
 from shardline.api.routing import application
 from shardline.api.settings import ApiSettings
 from shardline.api.settling import EndedInstallations, WantedSnapshots
 from shardline.connectors.actions import ActionClient
+from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.connectors.redis_client import open_redis
 from shardline.registry.store import Registry, open_registry
+from shardline.telemetry.health import watch_stores
 from shardline.telemetry.jobs import raise_when, running
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import Producer
 from shardline.topics.provision import ensure_topics
 from shardline.topics.replica import StateReplica, open_replica
+from shardline.topics.tail import Archive
 
 
 class Api(NamedTuple):
@@ -31,10 +36,12 @@ class Api(NamedTuple):
 
 @asynccontextmanager
 async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
-    """Needs Kafka and the registry, but not the chat service. Raises `ShardlineError`."""
+    """Needs Kafka, Redis and the registry, but not the chat service. Raises `ShardlineError`."""
     await asyncio.to_thread(ensure_topics, settings)
     async with (
+        open_redis(settings) as redis,
         open_registry(settings) as registry,
+        Archive(settings) as archive,
         ActionClient(settings) as chat,
         Producer(settings) as producer,
         open_replica(settings, settings.data_dir / "replica") as replica,
@@ -49,7 +56,20 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
 
         replica.on_unsettled = wake
         authority = Authority(registry, replica, settings.replica_patience)
-        app = application(Services(settings, registry, authority, chat))
-        jobs = (relay.run(), ended.run(), snapshots.run(), raise_when(replica.tail.failure))
-        async with running(*jobs):
+        identifies = IdentifyLimits(redis, settings.topic_prefix, settings)
+        app = application(Services(settings, registry, authority, chat, identifies))
+        stores = watch_stores(
+            kafka=lambda: archive.ends([(Catalogue(settings).registry.name, 0)]),
+            redis=redis.ping,
+            registry=lambda: registry.application(1),
+        )
+        jobs = (
+            relay.run(),
+            ended.run(),
+            snapshots.run(),
+            retire_spreads(registry),
+            raise_when(replica.tail.failure),
+            raise_when(producer.failure),
+        )
+        async with running(stores, *jobs):
             yield Api(app, registry, replica)

@@ -4,18 +4,17 @@ from pathlib import Path
 
 from pydantic import Field
 
-from shardline.connectors.settings import ChatSettings
+from shardline.connectors.identify_limits import IdentifySettings
+from shardline.connectors.settings import ChatSettings, RedisSettings
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
 
-class ApiSettings(KafkaSettings, RegistrySettings, ChatSettings, GatewayAddress):
+class ApiSettings(
+    KafkaSettings, RegistrySettings, ChatSettings, RedisSettings, GatewayAddress, IdentifySettings
+):
     data_dir: Path
     """Where RocksDB keeps its files. Each process needs a folder of its own."""
-    identify_concurrency: int = Field(16, ge=1, le=4096)
-    """Shards of one bot that may identify in the same 5 s: `max_concurrency`."""
-    identifies_per_day: int = Field(1000, ge=1, le=2**31 - 1)
-    """The daily allowance of identifies that `/gateway/bot` reports."""
     request_bytes: int = Field(256 * 1024, ge=1024)
     """The largest request body."""
     request_timeout: float = Field(30, gt=0)

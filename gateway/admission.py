@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from redis.exceptions import RedisError
 
+from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
 from shardline.gateway.commands import Identify, ProtocolError, Resume
 from shardline.gateway.cursor import Checkpoint, Membership
@@ -15,6 +16,7 @@ from shardline.gateway.roster import Roster
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.summaries import Confirmed, Identity, Summaries, Summary, digest_token
+from shardline.gateway.throttle import Throttle
 from shardline.registry.applications import Application
 from shardline.registry.store import Registry, RegistryUnavailableError
 from shardline.schemas import json_text
@@ -41,17 +43,22 @@ class Admission:
     """Both ways in raise `RefusedError` or `ProtocolError`."""
 
     settings: GatewaySettings
+    catalogue: Catalogue
     registry: Registry
     authority: Authority
     summaries: Summaries
     roster: Roster
     lanes: Lanes
     producer: Producer
+    throttle: Throttle
+    activity: ActivityLog
 
-    async def identify(self, command: Identify, link: Link, version: int) -> tuple[Session, bytes]:
+    async def identify(
+        self, command: Identify, link: Link, version: int, address: str
+    ) -> tuple[Session, bytes]:
         """A session at the start of its lane, and the payload of its READY."""
         try:
-            return await self._identify(command, link, version)
+            return await self._open(command, await self._admit(command, address), link, version)
         except RegistryUnavailableError:
             raise RefusedError("no_registry") from None
         except (ReadError, SendError):
@@ -64,19 +71,35 @@ class Admission:
         """
         try:
             return await self._resume(command, link)
-        except ExpiredError:
-            raise RefusedError("expired") from None
         except (RedisError, ReadError):
             # The session may be sound, so op 9 would throw it away for nothing.
             raise ProtocolError(CloseCode.UNKNOWN_ERROR, "cannot resume now: try again") from None
 
-    async def _identify(self, command: Identify, link: Link, version: int) -> tuple[Session, bytes]:
+    def is_stray(self, who: Identity) -> bool:
+        """Whether the session's lane has its home on other nodes."""
+        groups = self.settings.home_groups
+        return bool(groups) and self.settings.group_of(_lane_of(who)) not in groups
+
+    async def _admit(self, command: Identify, address: str) -> Application:
+        shard = command.shard or (0, 1)
+        if refusal := await self.throttle.wait_turn(command.token, shard[0], address):
+            raise RefusedError(refusal)
         application = await self.registry.authenticate(command.token)
         if application is None or application.suspended:
+            self.throttle.note_wrong_token(command.token, address)
             reason = "the application is suspended" if application else "the token is not valid"
             raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, reason)
-        shard = command.shard or (0, 1)
         _check_request(application, command.intents, shard)
+        if self.authority.lapsed:
+            raise RefusedError("no_registry")
+        if refusal := await self.throttle.count(application.id, shard[0]):
+            raise RefusedError(refusal)
+        return application
+
+    async def _open(
+        self, command: Identify, application: Application, link: Link, version: int
+    ) -> tuple[Session, bytes]:
+        shard = command.shard or (0, 1)
         spread, lane_count = application.spread, self.settings.lanes
         lane = await self.lanes.open(lane_of_shard(application.id, shard[0], spread, lane_count))
         # Fixed before the servers are read: an install is then in the list, or on the lane.
@@ -89,13 +112,15 @@ class Admission:
 
         session_id = secrets.token_hex(16)
         request = SnapshotRequest(application.id, session_id, command.intents, spread)
-        catalogue = Catalogue(self.settings)
-        await self.producer.send([commit_record(catalogue, request.to(id_)) for id_ in servers])
+        await self.producer.send(
+            [commit_record(self.catalogue, request.to(id_)) for id_ in servers]
+        )
         identity = Identity(
             session_id=session_id,
             application_id=application.id,
             token_digest=digest_token(session_id, command.token),
             token_generation=application.token_generation,
+            version=application.version,
             intents=command.intents,
             shard=shard,
             spread=spread,
@@ -104,9 +129,10 @@ class Admission:
         start = Checkpoint(_READY_SEQUENCE, offset, {}, dict.fromkeys(servers, Membership.AWAITED))
         summary = Summary(identity, Confirmed(start, _READY_SEQUENCE, now_ms()))
         session = Session(
-            summary, _READY_SEQUENCE, lane, link, self.authority.floors, self.settings
+            summary, _READY_SEQUENCE, lane, link, self.authority.floors, self.roster.backlog
         )
         await self.roster.save_now(session)
+        self.activity.identified(identity)
         ready = {
             "v": version,
             "user": application.user_payload(),
@@ -114,7 +140,9 @@ class Admission:
             "guilds": [{"id": str(server), "unavailable": True} for server in servers],
             "session_id": session_id,
             "session_type": "normal",
-            "resume_gateway_url": self.settings.gateway_url,
+            "resume_gateway_url": self.settings.home_url(
+                self.settings.group_of(_lane_of(identity))
+            ),
             "private_channels": (),
             "relationships": (),
             "presences": (),
@@ -128,27 +156,45 @@ class Admission:
         summary = await self.summaries.load(session_id)
         if summary is None or not summary.identity.belongs_to(command.token):
             raise RefusedError("unknown")
-        who, confirmed = summary.identity, summary.confirmed
-        if not self.authority.admits(who.application_id, who.token_generation):
-            reason = "the token was reset, or the application suspended"
-            raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, reason)
+        who = summary.identity
+        try:
+            session, end = await self._rebuild(summary, sequence, link)
+        except ExpiredError:
+            self.activity.lost(who, "expired")
+            raise RefusedError("expired") from None
+        except RefusedError as refusal:
+            self.activity.lost(who, str(refusal))
+            raise
+        detached_at = summary.detached_at
+        self.activity.resumed(who, None if detached_at is None else max(0, now_ms() - detached_at))
+        return session, end
+
+    async def _rebuild(self, summary: Summary, sequence: int, link: Link) -> tuple[Session, int]:
+        who, confirmed, now = summary.identity, summary.confirmed, now_ms()
+        if ruling := self.authority.ruling_against(who):
+            if ruling.final:
+                raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, ruling.replace("_", " "))
+            raise RefusedError(ruling.value)
         if who.lanes != self.settings.lanes:
             raise RefusedError("lanes_changed")
-        too_old = now_ms() - confirmed.time > self.settings.replay_limit * 1000
-        if too_old or sequence < confirmed.least_sequence:
+        if now > min(summary.resumable_until, confirmed.time + self.settings.replay_limit * 1000):
             raise RefusedError("expired")
-        lane = await self.lanes.open(
-            lane_of_shard(who.application_id, who.shard[0], who.spread, who.lanes)
-        )
+        if sequence < confirmed.least_sequence:
+            raise RefusedError("wrong_sequence")
+        lane = await self.lanes.open(_lane_of(who))
         end = await self.lanes.end_of(lane.place)
-        session = Session(summary, sequence, lane, link, self.authority.floors, self.settings)
+        session = Session(summary, sequence, lane, link, self.authority.floors, self.roster.backlog)
         if not await session.find_place(end):
             raise RefusedError("wrong_sequence")
-        epoch = await self.summaries.claim(session_id, self.roster.lease_seconds)
+        epoch = await self.summaries.claim(who.session_id)
         if epoch is None:
             raise RefusedError("unknown")
         session.epoch = epoch
         return session, end
+
+
+def _lane_of(who: Identity) -> int:
+    return lane_of_shard(who.application_id, who.shard[0], who.spread, who.lanes)
 
 
 def _check_request(application: Application, intents: int, shard: tuple[int, int]) -> None:

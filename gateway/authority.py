@@ -1,13 +1,15 @@
-"""What the `registry` topic has said since sessions identified: the push path of revocation."""
+"""What has been taken from bots since they identified, and the push that brings the news."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from enum import StrEnum
 
 import structlog
 
+from shardline.gateway.summaries import Identity
 from shardline.schemas.faults import MalformedError
-from shardline.schemas.records import REGISTRY, RegistryEntry
+from shardline.schemas.records import REGISTRY, PublicApplication, RegistryEntry
 from shardline.telemetry.jobs import raise_when, running
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.settings import KafkaSettings
@@ -15,36 +17,66 @@ from shardline.topics.tail import BEGINNING, Archive, Fetched, Place, Tail
 
 log = structlog.get_logger()
 
-_FIRST_GENERATION = 1
+_FIRST = 1
+"""The generation of a new grant, and the version of a new application."""
+
+
+class Ruling(StrEnum):
+    """Why a session may not go on."""
+
+    TOKEN_RESET = "token_reset"
+    SUSPENDED = "suspended"
+    SPREAD_RETIRED = "spread_retired"
+    NO_REGISTRY = "no_registry"
+
+    @property
+    def final(self) -> bool:
+        """Identifying again would not help."""
+        return self in (Ruling.TOKEN_RESET, Ruling.SUSPENDED)
 
 
 class Authority:
-    """Holds only what differs from a new application's, so most of them cost no memory."""
+    """Holds only what has changed since it was made, so most applications cost no memory."""
 
     def __init__(self) -> None:
         self.floors: dict[int, dict[int, int]] = {}
         """By application and server: events written under a lower generation are withheld."""
-        self._applications: dict[int, tuple[int, int, bool]] = {}
+        self.lapsed = False
+        """The registry has been silent for too long to trust any of this."""
+        self._applications: dict[int, tuple[int, PublicApplication]] = {}
         self.on_application: Callable[[int], None] = lambda application_id: None
 
-    def admits(self, application_id: int, token_generation: int) -> bool:
-        _, newest, suspended = self._applications.get(application_id, (0, 0, False))
-        return token_generation >= newest and not suspended
+    def ruling_against(self, who: Identity) -> Ruling | None:
+        newer = self._newer_than(who)
+        if newer is not None:
+            if newer.token_generation > who.token_generation:
+                return Ruling.TOKEN_RESET
+            if newer.suspended:
+                return Ruling.SUSPENDED
+            if who.spread not in newer.spreads:
+                return Ruling.SPREAD_RETIRED
+        return Ruling.NO_REGISTRY if self.lapsed else None
+
+    def has_earlier_spread(self, who: Identity) -> bool:
+        newer = self._newer_than(who)
+        return newer is not None and newer.spread != who.spread
 
     def learn(self, entry: RegistryEntry) -> None:
         """Entries may come twice and out of order."""
         grant, application = entry.installation, entry.application
-        if grant is not None and grant.floor > _FIRST_GENERATION:
+        if grant is not None and grant.floor > _FIRST:
             floors = self.floors.setdefault(grant.application_id, {})
             floors[grant.server_id] = max(grant.floor, floors.get(grant.server_id, 0))
-        if application is None:
-            return
-        known = self._applications.get(application.id)
-        ordinary = application.token_generation <= _FIRST_GENERATION and not application.suspended
-        if not ordinary if known is None else entry.version > known[0]:
-            standing = (entry.version, application.token_generation, application.suspended)
-            self._applications[application.id] = standing
-            self.on_application(application.id)
+        if application is not None:
+            known = self._applications.get(application.id)
+            if entry.version > (_FIRST if known is None else known[0]):
+                self._applications[application.id] = (entry.version, application)
+                self.on_application(application.id)
+
+    def _newer_than(self, who: Identity) -> PublicApplication | None:
+        # A session read the registry itself, which may be ahead of what has reached this node.
+        known = self._applications.get(who.application_id)
+        return known[1] if known is not None and known[0] > who.version else None
 
 
 @asynccontextmanager

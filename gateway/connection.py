@@ -20,8 +20,9 @@ from shardline.gateway.commands import (
     Resume,
 )
 from shardline.gateway.link import Link
+from shardline.gateway.lobby import Lobby, client_address
 from shardline.gateway.presence import Presences
-from shardline.gateway.protocol import HEARTBEAT_ACK, Handshake, Protocol, read_query
+from shardline.gateway.protocol import HEARTBEAT_ACK, RECONNECT, Handshake, Protocol, read_query
 from shardline.gateway.roster import Roster
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
@@ -36,6 +37,7 @@ log = structlog.get_logger()
 _ENDS_SESSION = (1000, 1001)
 _MOST_WAITING_REQUESTS = 1000
 _LINGER_SECONDS = 1
+_SLOW_GOODBYE_SECONDS = 60
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Node:
     roster: Roster
     chunks: MemberChunks
     presences: Presences
+    lobby: Lobby
     links: set[Link] = field(default_factory=set)
 
 
@@ -70,6 +73,7 @@ async def serve_socket(node: Node, request: web.Request) -> web.StreamResponse:
 
 class _Connection:
     __slots__ = (
+        "_address",
         "_link",
         "_loop",
         "_node",
@@ -87,6 +91,8 @@ class _Connection:
         self._node = node
         self._link = link
         self._query = request.query
+        forwarded = request.headers.getall("X-Forwarded-For", ())
+        self._address = client_address(request.remote, forwarded, limits.trusted_proxies)
         self._loop = asyncio.get_running_loop()
         self._protocol = Protocol(
             self._loop.time(),
@@ -102,14 +108,16 @@ class _Connection:
 
     async def run(self, socket: web.WebSocketResponse) -> None:
         link, peer_code = self._link, None
-        link.on_close = self._on_close
+        link.on_close = self._end
         self._node.links.add(link)
         try:
             handshake = self._greet()
             peer_code = await self._read(socket, handshake)
         finally:
-            # aiohttp reports 1000 for sockets that we closed, so ask who closed first.
-            self._end(resumable=link.closed or peer_code not in _ENDS_SESSION)
+            # If we closed first the session has already left, whatever code the bot answers with.
+            if self._session is not None and peer_code in _ENDS_SESSION:
+                self._session.ended = True
+            self._end(peer_code, "connection lost" if peer_code is None else "closed by the bot")
             self._node.links.discard(link)
             link.finish(peer_code)
 
@@ -122,6 +130,7 @@ class _Connection:
         shared = self._node.settings.compression == "shared"
         self._link.encoder = new_encoder(handshake.compress, shared=shared)
         self._link.send(self._protocol.hello())
+        self._node.lobby.enter(self._link, self._address)
         return handshake
 
     async def _read(self, socket: web.WebSocketResponse, handshake: Handshake) -> int | None:
@@ -159,15 +168,18 @@ class _Connection:
             if self._session is not None and command.sequence is not None:
                 self._session.acknowledge(command.sequence)
         elif isinstance(command, Identify):
+            self._node.lobby.note_request(self._link)
             self._spawn(self._identify(command, handshake.version))
         elif isinstance(command, Resume):
+            self._node.lobby.note_request(self._link)
             self._spawn(self._resume(command))
         elif isinstance(command, RequestMembers | Presence):
             self._enqueue(command)
 
     async def _identify(self, command: Identify, version: int) -> None:
+        admission = self._node.admission
         try:
-            session, ready = await self._node.admission.identify(command, self._link, version)
+            session, ready = await admission.identify(command, self._link, version, self._address)
         except RefusedError as refusal:
             metrics.IDENTIFIES.labels(str(refusal)).inc()
             self._refuse()
@@ -177,7 +189,11 @@ class _Connection:
         session.say("READY", ready)
         if command.presence is not None:
             self._node.presences.update(session.application_id, command.presence)
-        await self._follow(session.catch_up())
+        await self._follow(session, session.catch_up())
+        if admission.is_stray(session.identity):
+            # Only after an identify, so a library that ignores `resume_gateway_url` moves once.
+            await asyncio.sleep(self._node.settings.stray_seconds)
+            self._link.send(RECONNECT)
 
     async def _resume(self, command: Resume) -> None:
         try:
@@ -190,28 +206,31 @@ class _Connection:
             return
         metrics.RESUMES.labels("resumed").inc()
         self._begin(session)
-        await self._follow(session.catch_up(end, "RESUMED"))
+        await self._follow(session, session.catch_up(end, "RESUMED"))
 
-    async def _follow(self, catching_up: Coroutine[Any, Any, None]) -> None:
+    async def _follow(self, session: Session, catching_up: Coroutine[Any, Any, None]) -> None:
         try:
             async with asyncio.timeout(self._node.settings.replay_limit):
                 await catching_up
         except ReadError:
-            self._link.close(CloseCode.UNKNOWN_ERROR, "this node cannot read your events: resume")
+            session.lose_feed()
         except TimeoutError:
             self._link.close(CloseCode.UNKNOWN_ERROR, "the replay took too long: read faster")
         except ExpiredError:
-            self._link.send(self._protocol.refuse_session(self._loop.time()))
-            self._link.close(CloseCode.SESSION_TIMED_OUT, "the events to replay have expired")
+            self._node.admission.activity.lost(session.identity, "expired")
+            session.end(CloseCode.SESSION_TIMED_OUT, "the events to replay have expired")
 
     def _begin(self, session: Session) -> None:
         if self._link.closed:  # Redis's client can swallow the cancellation that said so
             raise asyncio.CancelledError
         self._session = session
+        self._node.lobby.leave(self._link)
+        self._link.goodbye_seconds = _SLOW_GOODBYE_SECONDS
         self._node.roster.add(session)
         self._serve_soon()
 
     def _refuse(self) -> None:
+        self._node.lobby.note_refusal(self._link)
         self._requests.clear()
         self._link.send(self._protocol.refuse_session(self._loop.time()))
         self._timer.cancel()
@@ -260,14 +279,12 @@ class _Connection:
         else:
             self._timer = self._loop.call_at(self._protocol.deadline + 0.01, self._check_time)
 
-    def _on_close(self, code: int, _reason: str) -> None:
-        self._end(resumable=code != CloseCode.AUTHENTICATION_FAILED)
-
-    def _end(self, *, resumable: bool) -> None:
+    def _end(self, code: int | None, reason: str) -> None:
+        self._node.lobby.leave(self._link)
         self._timer.cancel()
         self._requests.clear()
         for task in self._tasks:
             task.cancel()
         session, self._session = self._session, None
         if session is not None:
-            self._node.roster.remove(session, resumable=resumable)
+            self._node.roster.remove(session, code, reason)

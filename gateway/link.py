@@ -14,11 +14,19 @@ WRITE_BYTES = 64 * 1024
 """The most that waits in the transport, and so, with the kernel's share, before a heartbeat ACK."""
 
 _UNSENT_KERNEL_BYTES = 128 * 1024
-_GOODBYE_SECONDS = 30
+_GOODBYE_SECONDS = 2
 
 
 class Link:
-    __slots__ = ("_abort", "_transport", "_writer", "closed", "encoder", "on_close")
+    __slots__ = (
+        "_abort",
+        "_transport",
+        "_writer",
+        "closed",
+        "encoder",
+        "goodbye_seconds",
+        "on_close",
+    )
 
     def __init__(self, transport: asyncio.Transport, writer: AbstractStreamWriter) -> None:
         self._transport = transport
@@ -26,6 +34,8 @@ class Link:
         self._abort: asyncio.TimerHandle | None = None
         self.encoder = new_encoder(None, shared=True)
         self.closed = False
+        self.goodbye_seconds: float = _GOODBYE_SECONDS
+        """How long a closed socket is kept, for the bot to read as far as the close code."""
         self.on_close: Callable[[int, str], None] | None = None
         """Called when this side closes first."""
         transport.set_write_buffer_limits(WRITE_BYTES, WRITE_BYTES // 4)
@@ -66,7 +76,7 @@ class Link:
         self.write(close_frame(code, reason))
         self.closed = True
         metrics.CLOSES.labels(int(code)).inc()
-        self._abort = asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, self.abort)
+        self._abort = asyncio.get_running_loop().call_later(self.goodbye_seconds, self.abort)
         if self.on_close is not None:
             self.on_close(code, reason)
 

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
 
 import structlog
 from redis.exceptions import RedisError
 
+from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
+from shardline.gateway.backlog import Backlog
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
-from shardline.gateway.summaries import Save, Summaries
+from shardline.gateway.summaries import Save, Summaries, Summary
 from shardline.schemas.codes import CloseCode
+from shardline.schemas.ids import now_ms
 from shardline.telemetry import metrics
 
 log = structlog.get_logger()
@@ -22,18 +26,33 @@ _MOST_UNSAVED = 200_000
 
 
 class Roster:
-    def __init__(self, settings: GatewaySettings, summaries: Summaries, authority: Authority):
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        summaries: Summaries,
+        authority: Authority,
+        activity: ActivityLog,
+    ) -> None:
         self._settings = settings
         self._summaries = summaries
         self._authority = authority
+        self._activity = activity
         self._sessions: dict[str, Session] = {}
         self._by_application: dict[int, set[Session]] = {}
-        self._unsaved: dict[str, Save] = {}
+        self._unsaved: OrderedDict[str, Save] = OrderedDict()
         self._has_unsaved = asyncio.Event()
-        authority.on_application = self._review
+        self.backlog = Backlog[Session](
+            settings,
+            on_degraded=lambda session, degraded: activity.degraded(session.identity, degraded),
+            on_full=lambda session, reason: session.link.close(CloseCode.UNKNOWN_ERROR, reason),
+        )
+        authority.on_application = self._review_all
 
     def __iter__(self) -> Iterator[Session]:
         return iter(list(self._sessions.values()))
+
+    def __len__(self) -> int:
+        return len(self._sessions)
 
     @property
     def lease_seconds(self) -> float:
@@ -49,14 +68,14 @@ class Roster:
         self._by_application.setdefault(session.application_id, set()).add(session)
         session.lane.holders.add(session)
         metrics.SESSIONS.inc()
-        self._review(session.application_id)
+        if session.epoch > 1:
+            self._save_soon(self._refresh_of(session))  # its old summary is running out
+        self.review(session)
         if session.lane.dead:
             session.lose_feed()
 
-    def remove(self, session: Session, *, resumable: bool) -> None:
-        siblings = self._by_application.get(session.application_id, set())
-        if session not in siblings:
-            return
+    def remove(self, session: Session, code: int | None, reason: str) -> None:
+        siblings = self._by_application[session.application_id]
         siblings.remove(session)
         if not siblings:
             del self._by_application[session.application_id]
@@ -65,9 +84,22 @@ class Roster:
             del self._sessions[session_id]
         session.detach()
         metrics.SESSIONS.dec()
-        summary = session.summary if resumable else None
-        seconds = self._settings.resume_window if resumable else self.lease_seconds
-        self._save_soon(Save(session_id, session.epoch, summary, seconds))
+        self._activity.closed(session.identity, code, reason)
+        now = now_ms()
+        until = now + round(self._settings.resume_window * 1000)
+        summary = Summary(session.identity, session.confirmed, until, detached_at=now)
+        self._save_soon(Save(session_id, session.epoch, None if session.ended else summary))
+
+    def review(self, session: Session) -> None:
+        """End the session if what it identified with has since been taken away."""
+        ruling = self._authority.ruling_against(session.identity)
+        if ruling is None:
+            return
+        if ruling.final:
+            session.end(CloseCode.AUTHENTICATION_FAILED, ruling.replace("_", " "))
+        else:
+            self._activity.lost(session.identity, ruling)
+            session.end(CloseCode.UNKNOWN_ERROR, ruling.replace("_", " "))
 
     async def save_now(self, session: Session) -> None:
         """Without Redis the session still runs, and is saved when Redis is back."""
@@ -117,7 +149,9 @@ class Roster:
         self._has_unsaved.clear()
 
     def _refresh_of(self, session: Session) -> Save:
-        return Save(session.identity.session_id, session.epoch, session.summary, self.lease_seconds)
+        until = now_ms() + round(self.lease_seconds * 1000)
+        summary = Summary(session.identity, session.confirmed, until)
+        return Save(session.identity.session_id, session.epoch, summary)
 
     def _save_soon(self, save: Save) -> None:
         waiting = self._unsaved.get(save.session_id)
@@ -125,11 +159,9 @@ class Roster:
             self._unsaved[save.session_id] = save
             self._has_unsaved.set()
 
-    def _review(self, application_id: int) -> None:
+    def _review_all(self, application_id: int) -> None:
         for session in list(self._by_application.get(application_id, ())):
-            if not self._authority.admits(application_id, session.identity.token_generation):
-                reason = "the token was reset, or the application suspended"
-                session.link.close(CloseCode.AUTHENTICATION_FAILED, reason)
+            self.review(session)
 
 
 def _supersede(session: Session) -> None:

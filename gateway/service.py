@@ -1,29 +1,41 @@
 """The gateway role, put together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
 from shardline.connectors.actions import ActionClient
+from shardline.connectors.identify_limits import IdentifyLimits
 from shardline.connectors.redis_client import open_redis
+from shardline.gateway.activity import ActivityLog
 from shardline.gateway.admission import Admission
 from shardline.gateway.authority import open_authority
 from shardline.gateway.chunks import MemberChunks
 from shardline.gateway.connection import Node, serve_socket
 from shardline.gateway.lanes import open_lanes
+from shardline.gateway.lease import Lease
+from shardline.gateway.lobby import Lobby
 from shardline.gateway.presence import Presences
+from shardline.gateway.protocol import RECONNECT
 from shardline.gateway.roster import Roster
 from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.summaries import Summaries
+from shardline.gateway.throttle import Throttle
 from shardline.registry.store import open_registry
 from shardline.schemas.codes import CloseCode
-from shardline.telemetry.jobs import running
+from shardline.telemetry.health import watch_stores
+from shardline.telemetry.jobs import raise_when, running
+from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import Producer
 from shardline.topics.tail import Archive
 
 _GOODBYE_SECONDS = 1
+_RECONNECT_SECONDS = 5
+# A late resume is still told apart from an unknown one, and counted, for this long.
+_REMEMBER_SECONDS = 600
 
 
 class Gateway:
@@ -33,15 +45,31 @@ class Gateway:
     @property
     def routes(self) -> list[web.RouteDef]:
         # Libraries add a slash, or do not, and each path takes both IDENTIFY and RESUME.
-        return [web.get(path, self._serve) for path in ("/", "/gateway", "/gateway/")]
+        paths = ("", "/gateway", r"/gateway/{group:\d+}")
+        return [
+            web.get(path + end, self._serve) for path in paths for end in ("", "/") if path + end
+        ]
+
+    async def drain(self) -> None:
+        """Tell the sessions to reconnect, evenly over `drain_seconds`, and wait for them to go.
+
+        No library honours a delay inside op 7, so the staggering has to be ours.
+        """
+        loop, roster = asyncio.get_running_loop(), self.node.roster
+        sessions, start = list(roster), loop.time()
+        for number, session in enumerate(sessions):
+            due = start + self.node.settings.drain_seconds * number / len(sessions)
+            if not roster:
+                break
+            await asyncio.sleep(due - loop.time())
+            session.link.send(RECONNECT)
+        await _until(lambda: not roster, _RECONNECT_SECONDS)
 
     async def close_sockets(self) -> None:
         """Bots resume elsewhere, or here after a restart."""
         for link in list(self.node.links):
             link.close(CloseCode.UNKNOWN_ERROR, "this node is stopping: resume")
-        deadline = asyncio.get_running_loop().time() + _GOODBYE_SECONDS
-        while self.node.links and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
+        await _until(lambda: not self.node.links, _GOODBYE_SECONDS)
         for link in list(self.node.links):
             link.abort()
 
@@ -49,9 +77,16 @@ class Gateway:
         return await serve_socket(self.node, request)
 
 
+async def _until(done: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not done() and time.monotonic() < deadline:  # noqa: ASYNC110 - only while stopping
+        await asyncio.sleep(0.02)
+
+
 @asynccontextmanager
 async def open_gateway(settings: GatewaySettings) -> AsyncIterator[Gateway]:
     """Raises `ShardlineError` if Kafka, Redis or the registry cannot be reached."""
+    catalogue, prefix = Catalogue(settings), settings.topic_prefix
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         redis = await enter(open_redis(settings))
@@ -61,13 +96,41 @@ async def open_gateway(settings: GatewaySettings) -> AsyncIterator[Gateway]:
         archive = await enter(Archive(settings))
         authority = await enter(open_authority(settings, archive))
         lanes = await enter(open_lanes(settings, archive))
-        summaries = Summaries(redis, settings.topic_prefix)
-        roster = Roster(settings, summaries, authority)
+
+        keep = settings.resume_window + settings.checkpoint_interval * 2 + _REMEMBER_SECONDS
+        summaries = Summaries(redis, prefix, keep)
+        activity = ActivityLog(producer, catalogue.activity.name)
+        roster = Roster(settings, summaries, authority, activity)
+        throttle = Throttle(settings, IdentifyLimits(redis, prefix, settings))
         presences = Presences(chat)
+        lease = Lease(settings, registry, authority, roster)
+        await lease.renew()
         stack.push_async_callback(roster.finish)
-        await enter(running(roster.refresh(), roster.write_saves(), presences.run()))
-        admission = Admission(settings, registry, authority, summaries, roster, lanes, producer)
+        stores = watch_stores(
+            kafka=lambda: archive.ends([(catalogue.registry.name, 0)]),
+            redis=redis.ping,
+            registry=lambda: registry.application(1),
+        )
+        await enter(
+            running(
+                *(roster.refresh(), roster.write_saves(), presences.run(), throttle.run()),
+                *(lease.run(), stores, raise_when(producer.failure)),
+            )
+        )
+        admission = Admission(
+            settings=settings,
+            catalogue=catalogue,
+            registry=registry,
+            authority=authority,
+            summaries=summaries,
+            roster=roster,
+            lanes=lanes,
+            producer=producer,
+            throttle=throttle,
+            activity=activity,
+        )
         chunks = MemberChunks(settings, chat, producer, redis)
-        gateway = Gateway(Node(settings, admission, roster, chunks, presences))
+        lobby = Lobby(settings.unidentified_sockets, settings.unidentified_per_address)
+        gateway = Gateway(Node(settings, admission, roster, chunks, presences, lobby))
         stack.push_async_callback(gateway.close_sockets)
         yield gateway

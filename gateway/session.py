@@ -4,10 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Mapping
 
+from shardline.gateway.backlog import Backlog
 from shardline.gateway.cursor import Cursor, Item
 from shardline.gateway.lanes import Lane
 from shardline.gateway.link import WRITE_BYTES, Link
-from shardline.gateway.settings import GatewaySettings
+from shardline.gateway.protocol import INVALID_SESSION
 from shardline.gateway.summaries import Confirmed, Summary
 from shardline.gateway.wire import Body
 from shardline.schemas.codes import CloseCode
@@ -20,6 +21,8 @@ _NEVER_WITHHELD = 2**63
 
 class Session:
     __slots__ = (
+        "_backlog",
+        "_behind",
         "_candidate",
         "_cursor",
         "_draining",
@@ -27,10 +30,10 @@ class Session:
         "_live",
         "_queue",
         "_queued_bytes",
-        "_settings",
         "_told",
         "application_id",
         "confirmed",
+        "ended",
         "epoch",
         "identity",
         "lane",
@@ -44,17 +47,20 @@ class Session:
         lane: Lane,
         link: Link,
         floors: Mapping[int, Mapping[int, int]],
-        settings: GatewaySettings,
+        backlog: "Backlog[Session]",
     ) -> None:
         """`has` is the last number that the bot received. Nothing up to it is sent again."""
         self.identity = identity = summary.identity
         self.application_id = identity.application_id
         self.confirmed = summary.confirmed
         self.epoch = 1
+        self.ended = False
+        """It may not be resumed."""
         self.lane = lane
         self.link = link
         self._floors = floors
-        self._settings = settings
+        self._backlog = backlog
+        self._behind = False
         self._cursor = Cursor(
             identity.session_id, identity.intents, identity.shard, summary.confirmed.checkpoint
         )
@@ -65,10 +71,6 @@ class Session:
         self._queue: deque[tuple[int, Body, int, int]] = deque()
         self._queued_bytes = 0
         self._draining: asyncio.Task[None] | None = None
-
-    @property
-    def summary(self) -> Summary:
-        return Summary(self.identity, self.confirmed)
 
     def is_in(self, server_id: int) -> bool:
         return server_id in self._cursor.servers
@@ -94,14 +96,17 @@ class Session:
         """Write what the socket will take now, and leave a task to write the rest."""
         if self._draining is None:
             self._write()
-        if not self._queue or self.link.gone:
-            return
-        limits = self._settings
-        full = len(self._queue) >= limits.buffer_events or self._queued_bytes >= limits.buffer_bytes
-        if full and self._live:
-            self.link.close(CloseCode.UNKNOWN_ERROR, "too many events wait for you: read faster")
-        elif self._draining is None:
-            self._draining = asyncio.create_task(self._drain())
+        if self._queue or self._behind:
+            self._account()
+            if self._queue and self._draining is None and not self.link.gone:
+                self._draining = asyncio.create_task(self._drain())
+
+    def end(self, code: CloseCode, reason: str) -> None:
+        """Close it for good. Unless the code says to give up, op 9 announces the gap first."""
+        self.ended = True
+        if code is not CloseCode.AUTHENTICATION_FAILED:
+            self.link.send(INVALID_SESSION)
+        self.link.close(code, reason)
 
     def lose_feed(self) -> None:
         self.link.close(CloseCode.UNKNOWN_ERROR, "this node cannot read your events: resume")
@@ -167,8 +172,14 @@ class Session:
         self.lane.leave(self)
         self._queue.clear()
         self._queued_bytes = 0
+        self._backlog.forget(self)
         if self._draining is not None:
             self._draining.cancel()
+
+    def _account(self) -> None:
+        if not self.link.gone:
+            self._behind = bool(self._queue)
+            self._backlog.update(self, len(self._queue), self._queued_bytes, live=self._live)
 
     async def _read_segment(self) -> None:
         cursor = self._cursor
@@ -183,6 +194,7 @@ class Session:
             while self._queue and not self.link.gone:
                 await self.link.wait_writable()
                 self._write()
+                self._account()
         finally:
             self._draining = None
 

@@ -1,21 +1,35 @@
 """The gateway's settings. Their defaults are the platform's promises."""
 
-from typing import Literal
+from ipaddress import IPv4Network, IPv6Network
+from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from shardline.connectors.identify_limits import IdentifySettings
 from shardline.connectors.settings import ChatSettings, RedisSettings
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
+Network: TypeAlias = IPv4Network | IPv6Network
+
 _MEGABYTE = 1024 * 1024
 
 
-class GatewaySettings(KafkaSettings, RegistrySettings, ChatSettings, RedisSettings, GatewayAddress):
+class GatewaySettings(
+    KafkaSettings, RegistrySettings, ChatSettings, RedisSettings, GatewayAddress, IdentifySettings
+):
     heartbeat_interval: float = Field(41.25, gt=0, lt=60)
     """Seconds between a bot's heartbeats. discord.py reconnects after 60 s of silence."""
     identify_timeout: float = Field(30, gt=0)
     """Seconds that a socket may stay without a session."""
+    identify_wait: float = Field(10, gt=0, lt=15)
+    """Seconds that an IDENTIFY may queue before it gets op 9. discord.js gives up at 15."""
+    unidentified_sockets: int = Field(10_000, ge=1)
+    """Sockets without a session that one process holds."""
+    unidentified_per_address: int = Field(2000, ge=1)
+    """The same, from one address."""
+    trusted_proxies: tuple[Network, ...] = ()
+    """Addresses or networks, separated by commas, whose `X-Forwarded-For` is believed."""
     frames_per_minute: int = Field(120, ge=1)
     """Frames that a bot may send on one socket. One more closes it with 4008."""
     resume_window: float = Field(120, gt=0)
@@ -28,6 +42,10 @@ class GatewaySettings(KafkaSettings, RegistrySettings, ChatSettings, RedisSettin
     """Events that may wait for one socket. At this many it is closed with 4000."""
     buffer_bytes: int = Field(64 * _MEGABYTE, ge=1)
     """The same bound in bytes."""
+    node_buffer_events: int = Field(1_000_000, ge=1)
+    """Events that may wait in one process. Then the sessions furthest behind are closed."""
+    node_buffer_bytes: int = Field(1024 * _MEGABYTE, ge=1)
+    """The same bound in bytes. An event that several sessions share counts for each."""
     lane_memory_bytes: int = Field(64 * _MEGABYTE, ge=1)
     """Lane records that a node keeps in memory. A resume reads older ones from Kafka."""
     feed_timeout: float = Field(30, gt=0)
@@ -37,3 +55,27 @@ class GatewaySettings(KafkaSettings, RegistrySettings, ChatSettings, RedisSettin
     stream, which sends fewer bytes for more CPU and memory."""
     member_list_interval: float = Field(30, ge=0)
     """Seconds between one bot's requests for all the members of one server."""
+    lease_interval: float = Field(2, gt=0)
+    """Seconds between a node's questions to the registry about what has been revoked."""
+    registry_outage_limit: float = Field(300, gt=0)
+    """Seconds without an answer after which every session ends with op 9."""
+    drain_seconds: float = Field(20, ge=0)
+    """Seconds over which a stopping node tells its sessions to reconnect."""
+    home_groups: tuple[int, ...] = ()
+    """The numbers, separated by commas, of the `deliveries.N` topics that this node is the home
+    of. Empty means all."""
+    stray_seconds: float = Field(10, ge=0)
+    """Seconds after READY at which a session of another home group is told to reconnect."""
+
+    @field_validator("trusted_proxies", "home_groups", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            return [item.strip() for item in str(value).split(",") if item.strip()]
+        return value
+
+    @model_validator(mode="after")
+    def _groups_exist(self) -> Self:
+        if any(not 0 <= group < self.delivery_topics for group in self.home_groups):
+            raise ValueError(f"home_groups takes numbers from 0 to {self.delivery_topics - 1}")
+        return self

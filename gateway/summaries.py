@@ -29,7 +29,6 @@ return held
 """
 _CLAIM = """
 if redis.call('HSTRLEN', KEYS[1], 'summary') == 0 then return 0 end
-redis.call('PEXPIRE', KEYS[1], ARGV[1])
 return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
 """
 
@@ -41,6 +40,8 @@ class Identity(Struct, frozen=True):
     application_id: int
     token_digest: bytes
     token_generation: int
+    version: int
+    """Of the application's record."""
     intents: int
     shard: tuple[int, int]
     spread: int
@@ -60,6 +61,9 @@ class Confirmed(Struct, frozen=True):
 class Summary(Struct, frozen=True):
     identity: Identity
     confirmed: Confirmed
+    resumable_until: int = 0
+    """Redis keeps it for longer, so that a late resume is counted against the right bot."""
+    detached_at: int | None = None
 
 
 class Save(NamedTuple):
@@ -67,7 +71,6 @@ class Save(NamedTuple):
     epoch: int
     summary: Summary | None
     """None ends the session."""
-    seconds: float
 
 
 def digest_token(session_id: str, token: str) -> bytes:
@@ -77,7 +80,8 @@ def digest_token(session_id: str, token: str) -> bytes:
 class Summaries:
     """Every method may raise `RedisError`."""
 
-    def __init__(self, redis: Redis, prefix: str) -> None:
+    def __init__(self, redis: Redis, prefix: str, keep_seconds: float) -> None:
+        self._keep_ms = round(keep_seconds * 1000)
         self._redis = redis
         self._prefix = f"{prefix}session:"
         self._save = redis.register_script(_SAVE)
@@ -90,16 +94,16 @@ class Summaries:
         except msgspec.DecodeError:
             return None
 
-    async def claim(self, session_id: str, seconds: float) -> int | None:
+    async def claim(self, session_id: str) -> int | None:
         """Become the session's owner. Gives the new epoch, or None if the session is gone."""
-        epoch = await self._claim([self._prefix + session_id], [round(seconds * 1000)])
+        epoch = await self._claim([self._prefix + session_id])
         return int(epoch) or None
 
     async def save(self, saves: Sequence[Save]) -> list[bool]:
         """For each, whether this node still owns the session."""
         arguments: list[int | bytes] = []
-        for _, epoch, summary, seconds in saves:
+        for _, epoch, summary in saves:
             raw = b"" if summary is None else msgspec.msgpack.encode(summary)
-            arguments += (epoch, raw, max(1, round(seconds * 1000)))
+            arguments += (epoch, raw, self._keep_ms)
         held = await self._save([self._prefix + save.session_id for save in saves], arguments)
         return [bool(flag) for flag in held]

@@ -44,6 +44,10 @@ class KafkaSettings(BaseModel):
     def lanes(self) -> int:
         return self.delivery_topics * self.lanes_per_topic
 
+    def group_of(self, lane: int) -> int:
+        """The number of the topic that holds a lane."""
+        return lane // self.lanes_per_topic
+
     def client_config(self) -> dict[str, Any]:
         """What every librdkafka client starts from."""
         return {
@@ -71,3 +75,8 @@ class GatewayAddress(BaseModel):
         if not re.fullmatch(r"wss?://[^\s/?#]+(/[^\s?#]*)?", value):
             raise ValueError("expected a ws:// or wss:// URL with no query")
         return value.rstrip("/")
+
+    def home_url(self, group: int) -> str:
+        """Its last step names a `deliveries.N` topic, so a proxy can route by it."""
+        base = self.gateway_url
+        return f"{base}/{group}" if base.count("/") > 2 else f"{base}/gateway/{group}"

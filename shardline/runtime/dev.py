@@ -18,7 +18,7 @@ from shardline.runtime.manifest import Manifest, remove_manifest, write_manifest
 from shardline.runtime.platform import PlatformSettings, open_platform
 from shardline.runtime.ports import LOOPBACK, is_free
 from shardline.runtime.roles import KNOWN_SETTINGS, LogSettings
-from shardline.runtime.serving import Stop, bind
+from shardline.runtime.serving import Stop, allow_open_files, bind
 from shardline.runtime.settings import load_settings
 from shardline.schemas.faults import ShardlineError
 from shardline.telemetry.jobs import running
@@ -41,6 +41,7 @@ async def run_dev(
     """`on_ready` is also told whether the demo bot is installed."""
     logs = load_settings(LogSettings, config, known=KNOWN_SETTINGS)
     configure_logs(logs.log_level, logs.log_format)
+    allow_open_files()
     async with AsyncExitStack() as stack:
         directory = stack.enter_context(_own_folder(directory))
         kept_at = directory / "secrets.json"
@@ -115,6 +116,9 @@ def _settings(directory: Path, config: Path | None, kept: Kept, url: str) -> Pla
         "chat_url": f"{url}/sandbox/actions",
         "chat_secret": kept.chat_secret,
         "sandbox_token": kept.sandbox_token,
+        # A bot under development restarts far more often than production allows.
+        "identify_interval": 0,
+        "identifies_per_day": 1_000_000,
     }
     settings = load_settings(PlatformSettings, config, defaults=defaults)
     if settings.kafka != _OWN_KAFKA and "topic_prefix" not in settings.model_fields_set:

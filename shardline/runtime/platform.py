@@ -17,6 +17,7 @@ from shardline.sandbox.service import Sandbox, open_sandbox
 from shardline.sandbox.settings import SandboxSettings
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
+from shardline.telemetry.health import health_routes
 from shardline.topics.provision import ensure_topics
 
 
@@ -39,10 +40,11 @@ async def open_platform(
     async with AsyncExitStack() as stack:
         sandbox = await stack.enter_async_context(open_sandbox(settings))
         gateway = await stack.enter_async_context(open_gateway(settings))
-        await stack.enter_async_context(open_streams(settings))
+        streams = await stack.enter_async_context(open_streams(settings))
         api = await stack.enter_async_context(open_api(settings))
         app = web.Application()
         app.add_routes(gateway.routes)
+        app.add_routes(health_routes(lambda: None if streams.working else "rebalancing"))
         app.add_subapp("/api", api.app)
         app.add_subapp("/sandbox", sandbox.app)
         await stack.enter_async_context(serving(app, listener))

@@ -1,7 +1,9 @@
 """`shardline run ROLE`: one role in its own process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import gc
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +16,14 @@ from shardline.api.service import open_api
 from shardline.api.settings import ApiSettings
 from shardline.gateway.service import open_gateway
 from shardline.gateway.settings import GatewaySettings
-from shardline.runtime.serving import Stop, bind, serving
+from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
 from shardline.sandbox.service import open_sandbox
 from shardline.sandbox.settings import SandboxSettings
 from shardline.schemas.faults import ShardlineError
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
+from shardline.telemetry.health import health_routes, measure_requests
 from shardline.telemetry.logs import Format, Level, configure_logs
 from shardline.topics.provision import ensure_topics
 from shardline.topics.settings import KafkaSettings
@@ -42,42 +45,54 @@ class ProcessSettings(LogSettings):
     """The address that a role listens on."""
     port: int = Field(8470, ge=0, le=65535)
     """The port that bots reach a role on."""
+    ops_port: int = Field(9470, ge=0, le=65535)
+    """The port of `/healthz`, `/readyz` and `/metrics`. Keep it away from bots."""
+    reuse_port: bool = False
+    """Let a new process listen on `port` while the old one drains."""
+    stop_notice: float = Field(2, ge=0)
+    """Seconds between failing `/readyz` and closing `port`, for a load balancer to notice."""
+
+
+class Started(NamedTuple):
+    app: web.Application | None = None
+    why_unready: Callable[[], str | None] = lambda: None
+    drain: Callable[[], Awaitable[None]] | None = None
 
 
 @asynccontextmanager
-async def _streams(settings: StreamsSettings) -> AsyncIterator[None]:
-    async with open_streams(settings):
-        yield None
+async def _streams(settings: StreamsSettings) -> AsyncIterator[Started]:
+    async with open_streams(settings) as streams:
+        yield Started(why_unready=lambda: None if streams.working else "rebalancing")
 
 
 @asynccontextmanager
-async def _gateway(settings: GatewaySettings) -> AsyncIterator[web.Application]:
+async def _gateway(settings: GatewaySettings) -> AsyncIterator[Started]:
     async with open_gateway(settings) as gateway:
         app = web.Application()
         app.add_routes(gateway.routes)
         app.on_shutdown.append(lambda _: gateway.close_sockets())
-        yield app
+        yield Started(app, drain=gateway.drain)
 
 
 @asynccontextmanager
-async def _api(settings: ApiSettings) -> AsyncIterator[web.Application]:
+async def _api(settings: ApiSettings) -> AsyncIterator[Started]:
     async with open_api(settings) as api:
-        app = web.Application()
+        app = web.Application(middlewares=[measure_requests])
         app.add_subapp("/api", api.app)
-        yield app
+        yield Started(app)
 
 
 @asynccontextmanager
-async def _sandbox(settings: SandboxSettings) -> AsyncIterator[web.Application]:
+async def _sandbox(settings: SandboxSettings) -> AsyncIterator[Started]:
     async with open_sandbox(settings) as sandbox:
-        app = web.Application()
+        app = web.Application(middlewares=[measure_requests])
         app.add_subapp("/sandbox", sandbox.app)
-        yield app
+        yield Started(app)
 
 
 class Role(NamedTuple):
     settings: type[KafkaSettings]
-    open: Callable[[Any], AbstractAsyncContextManager[web.Application | None]]
+    open: Callable[[Any], AbstractAsyncContextManager[Started]]
     listens: bool = True
 
 
@@ -100,11 +115,36 @@ async def run_role(name: str, config: Path | None, stop: Stop) -> None:
     process = load_settings(ProcessSettings, config, known=KNOWN_SETTINGS)
     settings = load_settings(role.settings, config)
     configure_logs(process.log_level, process.log_format)
+    allow_open_files()
+    started: Started | None = None
+
+    def why_unready() -> str | None:
+        if stop.requested or started is None:
+            return "stopping" if stop.requested else "starting"
+        return started.why_unready()
+
+    def listen() -> socket.socket:
+        return bind(process.host, process.port, shared=process.reuse_port)
+
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(bind(process.host, process.port)) if role.listens else None
+        if role.listens:
+            # Only to fail early. Held during the start, it would take bots that it cannot serve.
+            listen().close()
+        ops = web.Application()
+        ops.add_routes(health_routes(why_unready))
+        await stack.enter_async_context(serving(ops, bind(process.host, process.ops_port)))
         await asyncio.to_thread(ensure_topics, settings)
-        app = await stack.enter_async_context(role.open(settings))
-        if app is not None and listener is not None:
-            await stack.enter_async_context(serving(app, listener))
+        opened = await stack.enter_async_context(role.open(settings))
+        site = None
+        if opened.app is not None:
+            site = await stack.enter_async_context(serving(opened.app, listen()))
+        started = opened
+        # What was made at the start stays, so collections need not walk it.
+        gc.freeze()
         log.info("ready", role=name)
         await stop.wait()
+        if site is not None:
+            await asyncio.sleep(process.stop_notice)
+            await site.stop()
+        if started.drain is not None:
+            await started.drain()

@@ -1,7 +1,9 @@
 """Listening on a port, and running until a signal says to stop."""
 
 import asyncio
+import contextlib
 import errno
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -16,11 +18,20 @@ from shardline.schemas.faults import ShardlineError
 _BACKLOG = 4096
 
 
-def bind(host: str, port: int) -> socket.socket:
+def allow_open_files() -> None:
+    """Each socket is a file, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     """Take a port before anything slow starts. Connections wait until it is served."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, reuse_port=shared
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise ShardlineError(f"port {port} on {host} is in use: choose another") from None

@@ -21,9 +21,9 @@ class Home(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-async def running_chat(kafka, tmp_path_factory):
+async def running_chat(kafka, redis_url, tmp_path_factory):
     directory, prefix = tmp_path_factory.mktemp("chat"), f"t{secrets.token_hex(4)}."
-    async with in_own_task(open_switched_chat(kafka, prefix, directory)) as chat:
+    async with in_own_task(open_switched_chat(kafka, redis_url, prefix, directory)) as chat:
         yield chat
 
 

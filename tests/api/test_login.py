@@ -41,7 +41,8 @@ async def test_the_gateways_address_is_public_in_both_versions(rest):
 
 async def test_a_bot_may_start_the_shards_that_it_is_told_to(rest, bot):
     told = (await rest.call(bot, "GET", "/gateway/bot")).body
-    assert (told["url"], told["shards"]) == (GATEWAY_URL, 1)
+    assert told["url"] in (f"{GATEWAY_URL}/0", f"{GATEWAY_URL}/1")
+    assert told["shards"] == 1
     assert told["session_start_limit"]["remaining"] == 1000
 
 

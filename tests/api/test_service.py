@@ -13,10 +13,10 @@ from tests.support.rest import api_settings, open_rest, open_switched_chat, reac
 from tests.support.waiting import until
 
 
-async def test_losses_hold_while_the_pipeline_stands_still(kafka, prefix, tmp_path):
+async def test_losses_hold_while_the_pipeline_stands_still(kafka, redis_url, prefix, tmp_path):
     worker = StreamsSettings(kafka=kafka, topic_prefix=prefix, data_dir=tmp_path)
     async with (
-        open_switched_chat(kafka, prefix, tmp_path) as chat,
+        open_switched_chat(kafka, redis_url, prefix, tmp_path) as chat,
         open_rest(api_settings(chat, tmp_path, replica_patience=0)) as rest,
     ):
         server_id, channel_id, owner_id = await chat.server()

@@ -42,8 +42,27 @@ def test_an_application_is_created_changed_and_listed_without_its_token():
     for words, count in ((["ALL"], 3), (["guild_members", "256"], 2), (["none"], 0)):
         assert len(run("intents", made["id"], *words, "--json")["approved_intents"]) == count
     assert run("reset-token", made["id"], "--json")["token"] != made["token"]
-    assert run("list").splitlines()[1].split() == [made["id"], "[b]Zoë", "none"]
-    assert run("list", "--json") == [{"id": made["id"], "name": "[b]Zoë", "approved_intents": []}]
+    assert run("list").splitlines()[1].split() == [
+        made["id"],
+        "[b]Zoë",
+        "none",
+        "False",
+        "1",
+        "none",
+    ]
+    del made["token"]
+    assert run("list", "--json") == [made | {"approved_intents": []}]
+
+
+def test_an_application_is_suspended_reinstated_and_spread():
+    bot = run("create", "large", "--json")["id"]
+    assert run("suspend", bot, "--reason", "spam", "--json")["suspended"] is True
+    assert run("reinstate", bot, "--json")["suspended"] is False
+    changed = run("spread", bot, 4, "--json")
+    assert (changed["spread"], changed["earlier_spreads"]) == (4, [1])
+    assert run("list").split()[-2:] == ["4", "1"]
+    with pytest.raises(ShardlineError, match="from 1 to"):
+        run("spread", bot, 0)
 
 
 def test_the_folder_wins_then_the_variable_then_the_file(tmp_path, monkeypatch):
@@ -96,12 +115,14 @@ def test_without_a_relay_a_change_is_saved_and_reported_as_pending():
     assert [each["status"] for each in run("installations", bot, "--json")] == ["revoking"]
 
 
-async def test_install_and_revoke_wait_for_the_acknowledgement(kafka, prefix, default_folder):
+async def test_install_and_revoke_wait_for_the_acknowledgement(
+    kafka, redis_url, prefix, default_folder
+):
     async def call(*arguments):
         return await asyncio.to_thread(run, *arguments, "--json")
 
     async with (
-        open_switched_chat(kafka, prefix, default_folder) as chat,
+        open_switched_chat(kafka, redis_url, prefix, default_folder) as chat,
         open_rest(api_settings(chat, default_folder)),
     ):
         server_id, _, _ = await chat.server()

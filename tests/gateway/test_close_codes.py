@@ -109,7 +109,7 @@ async def test_the_121st_frame_in_a_minute(platform, bot, last):
 
 
 async def test_silence_closes_with_4009_and_can_be_resumed(platform, bot):
-    async with platform.another_gateway(heartbeat_interval=2) as (_, url):
+    async with platform.another_gateway(heartbeat_interval=1) as (_, url):
         socket = await platform.session(bot, url, intents=0)
         assert await socket.close_code() == 4009
     assert await (await platform.connect()).resume(bot.token, socket) == []

@@ -1,10 +1,10 @@
 """RESUME over real sockets, on the node that had the session and on others."""
 
 import pytest
-from redis.asyncio import Redis
 
 from shardline.gateway.protocol import RECONNECT
 from shardline.schemas.commits import Commit
+from shardline.schemas.ids import now_ms
 from tests.support.bots import contents
 from tests.support.waiting import until
 
@@ -145,21 +145,39 @@ async def test_only_a_normal_close_ends_the_session(platform, code, resumable):
     assert (await again.receive())["op"] == (0 if resumable else 9)
 
 
-async def test_a_session_expires_after_the_window(platform, redis_url):
+async def test_a_session_expires_after_the_window_and_is_counted_as_lost(platform):
     bot = await platform.bot()
     async with platform.another_gateway(resume_window=0.2) as (_, url):
         socket = await platform.session(bot, url)
         await socket.cut()
-    async with Redis.from_url(redis_url) as redis:
-
-        async def expired():
-            key = f"{platform.settings.topic_prefix}session:{socket.session_id}"
-            return not await redis.exists(key)
-
-        await until(expired)
+    summary = await platform.gateway.node.admission.summaries.load(socket.session_id)
+    assert summary.resumable_until - summary.detached_at == 200
+    await until(lambda: now_ms() > summary.resumable_until)
     again = await platform.connect()
     await again.send_resume(bot.token, socket)
     assert (await again.receive())["op"] == 9
+    assert (await platform.activity(socket, "lost"))[-1].detail == "expired"
+
+
+async def test_closes_and_reconnect_times_are_on_activity(platform, scene):
+    _, bot, socket = scene
+    await socket.ws.close(code=4900)
+    await platform.activity(socket, "closed")
+    await (await platform.connect()).resume(bot.token, socket)
+
+    _, closed, resumed = told = await platform.activity(socket, "resumed")
+    assert [entry.kind for entry in told] == ["identified", "closed", "resumed"]
+    assert (closed.application_id, closed.code) == (bot.id, 4900)
+    assert 0 <= resumed.duration_ms <= resumed.time - closed.time + 1000
+
+
+async def test_a_resume_never_asks_the_registry(platform, scene):
+    server, bot, socket = scene
+    await socket.cut()
+    await publish_through(platform, bot, [server.message("missed")])
+    async with platform.another_gateway() as (gateway, url):
+        gateway.node.admission.registry = None
+        assert contents(await (await platform.connect(url)).resume(bot.token, socket)) == ["missed"]
 
 
 async def test_a_revoked_server_is_not_replayed_and_leaves_a_gap(platform):
@@ -189,6 +207,7 @@ async def test_a_reader_that_stops_is_closed_with_4000_and_loses_nothing(platfor
         assert await socket.close_code() == 4000
         replay = await (await platform.connect(url)).resume(bot.token, socket)
     assert replay
+    assert "degraded" in [entry.kind for entry in await platform.activity(socket, "closed")]
     assert contents(socket.dispatches + replay) == texts
 
 

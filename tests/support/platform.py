@@ -20,6 +20,7 @@ from shardline.runtime.serving import bind, serving
 from shardline.schemas.commits import Commit
 from shardline.schemas.flags import PRIVILEGED_INTENTS, TEXT_PERMISSIONS
 from shardline.schemas.ids import Snowflakes
+from shardline.schemas.records import ACTIVITY
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import Producer, commit_record
 from shardline.topics.tail import Archive
@@ -127,6 +128,18 @@ class Harness:
             found += await self.archive.read(place, 0, end, 2**40) if end else []
         return found
 
+    async def activity(self, socket, kind):
+        """What `activity` says of a session, once it has a record of this kind."""
+
+        async def told():
+            entries = (
+                ACTIVITY.decode(r.value) for r in await self.records(self.catalogue.activity)
+            )
+            mine = [entry for entry in entries if entry.session_id == socket.session_id]
+            return any(entry.kind == kind for entry in mine) and mine
+
+        return await until(told, what=f"activity of kind {kind}")
+
     async def connect(self, url=None, **options):
         return await Socket.open(self.http, url or self.settings.gateway_url, **options)
 
@@ -167,6 +180,7 @@ async def open_harness(kafka, redis_url, directory, **changes):
             "sandbox_token": secrets.token_hex(16),
             # The test clients beat only when a test tells them to.
             "heartbeat_interval": 59,
+            "identify_interval": 0,
         }
         settings = PlatformSettings(**defaults | changes)
         enter = stack.enter_async_context

@@ -64,7 +64,7 @@ class Switch:
 
 
 @asynccontextmanager
-async def open_switched_chat(kafka, prefix, directory):
+async def open_switched_chat(kafka, redis_url, prefix, directory):
     """Yields the chat, with its `switch`."""
     settings, switch = sandbox_settings(kafka, prefix, directory), Switch()
     await asyncio.to_thread(ensure_topics, settings)
@@ -73,13 +73,14 @@ async def open_switched_chat(kafka, prefix, directory):
         app.add_subapp("/sandbox", sandbox.app)
         async with TestServer(app) as server, aiohttp.ClientSession() as http:
             chat = Chat(settings, sandbox, str(server.make_url("/sandbox")), http, None, None)
-            chat.switch = switch
+            chat.switch, chat.redis_url = switch, redis_url
             yield chat
 
 
 def api_settings(chat, directory, **changes):
     values = {
         "kafka": chat.settings.kafka,
+        "redis": chat.redis_url,
         "topic_prefix": chat.settings.topic_prefix,
         "database": f"sqlite:///{directory / 'registry.db'}",
         "chat_url": f"{chat.url}/actions",

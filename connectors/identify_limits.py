@@ -1,0 +1,92 @@
+"""The counters in Redis that pace IDENTIFY: for each bot, and for the whole fleet."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+from redis.asyncio import Redis
+
+DAY_MS = 86_400_000
+
+# A library that waits exactly one interval can arrive a little early.
+_INTERVAL_SHARE = 0.9
+_BURST_SECONDS = 0.2
+
+_START = """
+if tonumber(redis.call('GET', KEYS[2]) or 0) >= tonumber(ARGV[2]) then return 'daily_limit' end
+if ARGV[1] ~= '0' and not redis.call('SET', KEYS[1], '', 'NX', 'PX', ARGV[1]) then
+  return 'concurrency'
+end
+if redis.call('INCR', KEYS[2]) == 1 then redis.call('PEXPIRE', KEYS[2], ARGV[3]) end
+return ''
+"""
+_TAKE = """
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1000000
+local wanted, rate, burst = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local held = redis.call('HMGET', KEYS[1], 'tickets', 'at')
+local tickets = burst
+if held[1] then tickets = math.min(burst, held[1] + math.max(0, now - held[2]) * rate) end
+local taken = math.min(wanted, math.floor(tickets))
+redis.call('HSET', KEYS[1], 'tickets', tickets - taken, 'at', string.format('%.6f', now))
+redis.call('PEXPIRE', KEYS[1], math.ceil(1000 * burst / rate) + 1000)
+return taken
+"""
+
+
+class IdentifySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    identify_concurrency: int = Field(16, ge=1, le=4096)
+    """Shards of one bot that may identify in the same interval: `max_concurrency`."""
+    identify_interval: float = Field(5, ge=0)
+    """Seconds between two identifies in one of a bot's buckets. 0 turns the buckets off."""
+    identifies_per_day: int = Field(1000, ge=1, le=2**31 - 1)
+    """Identifies that one bot may make in 24 hours. Resumes are free."""
+    identify_rate: float = Field(100, ge=0)
+    """Identifies a second for the whole fleet, which protects the registry. 0 turns it off."""
+
+    @property
+    def bucket_seconds(self) -> float:
+        return self.identify_interval * _INTERVAL_SHARE
+
+
+class Allowance(NamedTuple):
+    remaining: int
+    reset_after_ms: int
+
+
+class IdentifyLimits:
+    """Every method may raise `RedisError`."""
+
+    def __init__(self, redis: Redis, prefix: str, settings: IdentifySettings) -> None:
+        self._redis = redis
+        self._prefix = f"{prefix}identify:"
+        self._settings = settings
+        self._start = redis.register_script(_START)
+        self._take = redis.register_script(_TAKE)
+
+    async def start(self, application_id: int, shard: int) -> str | None:
+        """Count one identify of an authenticated bot, or name the limit that forbids it."""
+        limits = self._settings
+        bucket = self._key(application_id, shard % limits.identify_concurrency)
+        refusal: bytes = await self._start(
+            [bucket, self._key(application_id, "day")],
+            [round(limits.bucket_seconds * 1000), limits.identifies_per_day, DAY_MS],
+        )
+        return refusal.decode() or None
+
+    async def allowance(self, application_id: int) -> Allowance:
+        key = self._key(application_id, "day")
+        used, left_ms = await self._redis.get(key), await self._redis.pttl(key)
+        remaining = max(0, self._settings.identifies_per_day - int(used or 0))
+        return Allowance(remaining, left_ms if left_ms > 0 else DAY_MS)
+
+    async def take_tickets(self, wanted: int) -> int:
+        """How many of `wanted` identifies the fleet's rate lets through now."""
+        rate = self._settings.identify_rate
+        burst = max(1, rate * _BURST_SECONDS)
+        return int(await self._take([f"{self._prefix}fleet"], [wanted, rate, burst]))
+
+    def _key(self, application_id: int, name: object) -> str:
+        # The braces keep one bot's keys in one slot of a Redis cluster.
+        return f"{self._prefix}{{{application_id}}}:{name}"

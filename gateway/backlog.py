@@ -1,0 +1,83 @@
+"""The bounds on events that wait for sockets: for each session, and for the whole node."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from shardline.gateway.settings import GatewaySettings
+from shardline.telemetry import metrics
+
+S = TypeVar("S")
+
+_DEGRADED_FROM, _DEGRADED_UNTIL = 0.8, 0.5
+_SHED_DOWN_TO = 0.9
+
+
+class Backlog(Generic[S]):
+    """Only sessions whose socket is behind are in it, so the others cost nothing here."""
+
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        on_degraded: Callable[[S, bool], None],
+        on_full: Callable[[S, str], None],
+    ) -> None:
+        self._settings = settings
+        self._on_degraded = on_degraded
+        self._on_full = on_full
+        self._waiting: dict[S, tuple[int, int]] = {}
+        self._degraded: set[S] = set()
+        self._events = self._bytes = 0
+
+    def update(self, session: S, events: int, size: int, *, live: bool) -> None:
+        """A replay is paced by its reader, so only the node's bound applies to one."""
+        self._set(session, events, size)
+        limits = self._settings
+        fill = max(events / limits.buffer_events, size / limits.buffer_bytes) if live else 0
+        degraded = session in self._degraded
+        if fill >= _DEGRADED_FROM and not degraded:
+            self._degraded.add(session)
+            metrics.SESSIONS_DEGRADED.inc()
+            self._on_degraded(session, True)
+        elif fill < _DEGRADED_UNTIL and degraded:
+            self._clear_degraded(session)
+            self._on_degraded(session, False)
+        if fill >= 1:
+            self.forget(session)
+            self._on_full(session, "too many events wait for you: read faster")
+        elif self._node_fill() >= 1:
+            self._shed()
+
+    def forget(self, session: S) -> None:
+        self._set(session, 0, 0)
+        self._clear_degraded(session)
+
+    def _shed(self) -> None:
+        limits = self._settings
+
+        def share(session: S) -> float:
+            events, size = self._waiting[session]
+            return max(events / limits.node_buffer_events, size / limits.node_buffer_bytes)
+
+        for session in sorted(self._waiting, key=share, reverse=True):
+            if self._node_fill() < _SHED_DOWN_TO:
+                break
+            self.forget(session)
+            self._on_full(session, "this node is full, and you are furthest behind: read faster")
+
+    def _node_fill(self) -> float:
+        limits = self._settings
+        return max(self._events / limits.node_buffer_events, self._bytes / limits.node_buffer_bytes)
+
+    def _set(self, session: S, events: int, size: int) -> None:
+        events_before, size_before = self._waiting.pop(session, (0, 0))
+        if events:
+            self._waiting[session] = (events, size)
+        self._events += events - events_before
+        self._bytes += size - size_before
+        metrics.BUFFERED_EVENTS.inc(events - events_before)
+        metrics.BUFFERED_BYTES.inc(size - size_before)
+
+    def _clear_degraded(self, session: S) -> None:
+        if session in self._degraded:
+            self._degraded.remove(session)
+            metrics.SESSIONS_DEGRADED.dec()

@@ -1,0 +1,77 @@
+"""The lease path of revocation: this node asks the registry what has changed."""
+
+import asyncio
+import time
+
+import structlog
+
+from shardline.gateway.authority import Authority
+from shardline.gateway.roster import Roster
+from shardline.gateway.settings import GatewaySettings
+from shardline.registry.store import Registry, RegistryUnavailableError
+from shardline.telemetry import metrics
+
+log = structlog.get_logger()
+
+
+class Lease:
+    def __init__(
+        self, settings: GatewaySettings, registry: Registry, authority: Authority, roster: Roster
+    ) -> None:
+        self._settings = settings
+        self._registry = registry
+        self._authority = authority
+        self._roster = roster
+        self._cursor = 0
+        self._renewed_at = time.monotonic()
+
+    async def renew(self) -> None:
+        """Raises `RegistryUnavailableError`."""
+        while True:
+            asked_at = time.monotonic()
+            entries, self._cursor = await self._registry.changes_since(self._cursor)
+            if not entries:
+                break
+            for entry in entries:
+                self._authority.learn(entry)
+        self._renewed_at = asked_at
+        self._authority.lapsed = False
+
+    async def run(self) -> None:
+        await asyncio.gather(self._keep(), self._enforce(), self._hold_spreads())
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.lease_interval)
+            try:
+                await self.renew()
+            except RegistryUnavailableError as error:
+                log.debug("the lease was not renewed", error=str(error))
+
+    async def _enforce(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self._settings.lease_interval))
+            age = time.monotonic() - self._renewed_at
+            metrics.LEASE_AGE.set(age)
+            if age > self._settings.registry_outage_limit and not self._authority.lapsed:
+                log.error("the registry has been away too long; ending every session")
+                self._authority.lapsed = True
+                for session in self._roster:
+                    self._roster.review(session)
+
+    async def _hold_spreads(self) -> None:
+        """Keep fan-out writing to the lanes of sessions that identified with an earlier spread."""
+        limits = self._settings
+        seconds = limits.registry_outage_limit + self._roster.lease_seconds
+        while True:
+            await asyncio.sleep(limits.checkpoint_interval)
+            held = {
+                (session.application_id, session.identity.spread)
+                for session in self._roster
+                if self._authority.has_earlier_spread(session.identity)
+            }
+            try:
+                if held:
+                    await self._registry.hold_spreads(held, seconds)
+            except RegistryUnavailableError as error:
+                log.debug("earlier spreads were not held", error=str(error))

@@ -1,0 +1,119 @@
+"""The queue in which an IDENTIFY waits for the fleet's rate, before it may touch the registry."""
+
+import asyncio
+import hashlib
+import random
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from redis.exceptions import RedisError
+
+from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.gateway.settings import GatewaySettings
+from shardline.registry.tokens import claimed_id, strip_prefix
+from shardline.telemetry import metrics
+
+_ASK_SECONDS = 0.05
+_SHARE_WITHOUT_REDIS = 0.25
+_SECONDS_WITHOUT_REDIS = 1
+_MOST_REMEMBERED = 200_000
+_FAILURES_PER_MINUTE = 60
+
+
+class Recent:
+    """Counts for each key, which end a fixed time after the key's first. Bounded in size."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._counts: OrderedDict[Hashable, tuple[float, int]] = OrderedDict()
+
+    def add(self, key: Hashable, amount: int = 1) -> int:
+        now, counts = time.monotonic(), self._counts
+        while counts and (len(counts) > _MOST_REMEMBERED or next(iter(counts.values()))[0] <= now):
+            counts.popitem(last=False)
+        ends, count = counts.get(key, (now + self._seconds, 0))
+        if amount:
+            counts[key] = (ends, count + amount)
+        return count + amount
+
+
+class Throttle:
+    """Methods that may refuse give the reason, or None. A refusal is answered with op 9."""
+
+    def __init__(self, settings: GatewaySettings, limits: IdentifyLimits) -> None:
+        self._settings = settings
+        self._limits = limits
+        self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+        self._has_waiting = asyncio.Event()
+        self._buckets = Recent(settings.bucket_seconds)
+        self._failures = Recent(60)
+
+    async def wait_turn(self, token: str, shard: int, address: str) -> str | None:
+        token = strip_prefix(token)
+        if claimed_id(token) is None:
+            return None  # it is refused without a query, so it needs no turn
+        # Keyed by the whole token, which is not verified yet: a forgery must not use up the
+        # turn of the bot that it names. These two keep one stranger from filling the queue.
+        bucket = (
+            hashlib.sha256(token.encode()).digest(),
+            shard % self._settings.identify_concurrency,
+        )
+        if self._failures.add(address, 0) >= _FAILURES_PER_MINUTE:
+            return "wrong_tokens"
+        if self._settings.identify_interval and self._buckets.add(bucket) > 1:
+            return "concurrency"
+        if not self._settings.identify_rate:
+            return None
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting[turn] = None
+        self._has_waiting.set()
+        metrics.IDENTIFIES_WAITING.inc()
+        try:
+            async with asyncio.timeout(self._settings.identify_wait):
+                await turn
+        except TimeoutError:
+            return "fleet_rate"
+        finally:
+            self._waiting.pop(turn, None)
+            metrics.IDENTIFIES_WAITING.dec()
+        return None
+
+    def note_wrong_token(self, token: str, address: str) -> None:
+        if claimed_id(strip_prefix(token)) is not None:
+            self._failures.add(address)
+
+    async def count(self, application_id: int, shard: int) -> str | None:
+        """Once the token is verified. Without Redis, only this node's own buckets hold."""
+        try:
+            return await self._limits.start(application_id, shard)
+        except RedisError:
+            return None
+
+    async def run(self) -> None:
+        """Takes tickets for the whole queue at once, so a storm costs Redis almost nothing."""
+        while True:
+            await self._has_waiting.wait()
+            if not self._waiting:
+                self._has_waiting.clear()
+                continue
+            try:
+                self._admit(await self._limits.take_tickets(len(self._waiting)))
+            except RedisError:
+                await self._admit_alone()
+            if self._waiting:
+                # Jittered, so that no node is always first at the refill.
+                await asyncio.sleep(_ASK_SECONDS * random.uniform(0.5, 1.5))
+
+    async def _admit_alone(self) -> None:
+        pause = 1 / (self._settings.identify_rate * _SHARE_WITHOUT_REDIS)
+        for _ in range(max(1, round(_SECONDS_WITHOUT_REDIS / pause))):
+            self._admit(1)
+            await asyncio.sleep(pause)
+
+    def _admit(self, tickets: int) -> None:
+        while tickets and self._waiting:
+            turn, _ = self._waiting.popitem(last=False)
+            if not turn.done():
+                turn.set_result(None)
+                tickets -= 1

@@ -1,0 +1,71 @@
+"""What an orchestrator and Prometheus ask of every role."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from shardline.telemetry import metrics
+
+log = structlog.get_logger()
+
+_PROBE_SECONDS = 5
+
+
+def health_routes(why_unready: Callable[[], str | None]) -> list[web.RouteDef]:
+    """Readiness does not depend on a shared store.
+
+    If it did, an outage would take every node out of the load balancer at once, and a 503 in
+    place of a WebSocket crashes discord.py and discord.js.
+    """
+
+    async def alive(_request: web.Request) -> web.Response:
+        return web.Response(text="alive\n")
+
+    async def ready(_request: web.Request) -> web.Response:
+        reason = why_unready()
+        return web.Response(status=503 if reason else 200, text=f"{reason or 'ready'}\n")
+
+    async def measures(_request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    return [web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", measures)]
+
+
+async def watch_stores(**probes: Callable[[], Awaitable[object]]) -> None:
+    """A job that keeps `shardline_store_up` current, and logs each change."""
+
+    async def watch(store: str, probe: Callable[[], Awaitable[object]]) -> None:
+        was_up = True
+        while True:
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    await probe()
+                up = True
+            except Exception:  # each client has its own errors, and all mean the same here
+                up = False
+            metrics.STORE_UP.labels(store).set(up)
+            if up != was_up:
+                log.warning("a store is back" if up else "a store is away", store=store)
+            was_up = up
+            await asyncio.sleep(_PROBE_SECONDS)
+
+    await asyncio.gather(*(watch(store, probe) for store, probe in probes.items()))
+
+
+@web.middleware
+async def measure_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
+    start, status = time.perf_counter(), 500
+    try:
+        response = await handler(request)
+        status = response.status
+        return response
+    except web.HTTPException as answer:
+        status = answer.status
+        raise
+    finally:
+        metrics.REQUESTS.labels(status).observe(time.perf_counter() - start)

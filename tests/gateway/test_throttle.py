@@ -1,0 +1,112 @@
+"""The identify throttle and the lobby, on a real Redis. Every refusal is op 9 or a 4000."""
+
+import asyncio
+import ipaddress
+
+import pytest
+from redis.asyncio import Redis
+
+from shardline.connectors.identify_limits import IdentifyLimits, IdentifySettings
+from shardline.gateway import throttle
+from shardline.gateway.lobby import client_address
+from shardline.registry.tokens import make_token
+
+
+async def answer(platform, url, token, **more):
+    """READY or 9."""
+    socket = await platform.connect(url)
+    await socket.send(2, {"token": token, "intents": 0, **more})
+    frame = await socket.receive()
+    return frame["t"] or frame["op"]
+
+
+async def test_a_bucket_takes_one_identify_an_interval_across_nodes(platform):
+    bot, other = await platform.bot(), await platform.bot()
+    limits = {"identify_interval": 600, "identify_concurrency": 2}
+    async with (
+        platform.another_gateway(**limits) as (_, one),
+        platform.another_gateway(**limits) as (_, two),
+    ):
+        # A forged token that names the bot must not use its turn.
+        forged = await platform.connect(one)
+        await forged.send(2, {"token": make_token(bot.id), "intents": 0, "shard": [0, 4]})
+        assert await forged.close_code() == 4004
+        tries = [(one, 0), (one, 1), (two, 2), (one, 3)]
+        got = [await answer(platform, url, bot.token, shard=[n, 4]) for url, n in tries]
+        assert got == ["READY", "READY", 9, 9]
+        assert await answer(platform, two, other.token) == "READY"
+
+
+async def test_the_daily_limit_counts_identifies_and_not_resumes(platform):
+    bot = await platform.bot()
+    async with platform.another_gateway(identifies_per_day=2) as (_, url):
+        first = await platform.session(bot, url)
+        assert [await answer(platform, url, bot.token) for _ in range(2)] == ["READY", 9]
+        assert await (await platform.connect(url)).resume(bot.token, first) == []
+    headers = {"Authorization": f"Bot {bot.token}"}
+    async with platform.http.get(f"{platform.url}/api/v10/gateway/bot", headers=headers) as reply:
+        limit = (await reply.json())["session_start_limit"]
+    assert (limit["total"], limit["remaining"]) == (1000, 998)
+    assert 0 < limit["reset_after"] < 86_400_000
+
+
+async def test_the_fleet_shares_one_rate(redis_url, prefix):
+    async with Redis.from_url(redis_url) as redis:
+        nodes = [IdentifyLimits(redis, prefix, IdentifySettings(identify_rate=0.001)) for _ in "ab"]
+        assert [await node.take_tickets(5) for node in nodes] == [1, 0]
+
+
+async def test_past_the_fleets_rate_an_identify_waits_then_gets_op_9_unread(platform, monkeypatch):
+    bots = [await platform.bot() for _ in range(4)]
+    async with platform.another_gateway(identify_rate=0.001, identify_wait=1) as (gateway, url):
+        admission, asked = gateway.node.admission, []
+        monkeypatch.setattr(admission.throttle._limits, "_prefix", f"{url}:")
+        authenticate = admission.registry.authenticate
+        admission.registry.authenticate = lambda token: asked.append(token) or authenticate(token)
+        got = await asyncio.gather(*(answer(platform, url, bot.token) for bot in bots))
+    assert (got.count("READY"), got.count(9), len(asked)) == (1, 3, 1)
+
+
+async def test_an_address_that_keeps_forging_tokens_stops_reaching_the_registry(
+    platform, monkeypatch
+):
+    monkeypatch.setattr(throttle, "_FAILURES_PER_MINUTE", 2)
+    async with platform.another_gateway() as (_, url):
+        for _ in range(2):
+            socket = await platform.connect(url)
+            await socket.send(2, {"token": make_token(5), "intents": 0})
+            assert await socket.close_code() == 4004
+        assert await answer(platform, url, make_token(5)) == 9
+
+
+async def test_one_address_may_hold_only_so_many_unidentified_sockets(platform):
+    bot = await platform.bot()
+    async with platform.another_gateway(unidentified_per_address=2) as (_, url):
+        held = [await platform.connect(url) for _ in range(2)]
+        assert await (await platform.connect(url)).close_code() == 4000
+        await held[0].identify(bot.token)
+        assert await answer(platform, url, bot.token) == "READY"
+
+
+async def test_a_full_lobby_drops_its_longest_silent_socket(platform):
+    bot = await platform.bot()
+    async with platform.another_gateway(unidentified_sockets=2) as (_, url):
+        oldest, newer = await platform.connect(url), await platform.connect(url)
+        assert await answer(platform, url, bot.token) == "READY"
+        assert await oldest.close_code() == 4000
+        await newer.heartbeat()
+
+
+@pytest.mark.parametrize(
+    ("peer", "forwarded", "address"),
+    [
+        ("203.0.113.9", ["198.51.100.1"], "203.0.113.9"),
+        ("192.0.2.1", ["198.51.100.1, 203.0.113.9"], "203.0.113.9"),
+        ("192.0.2.1", ["203.0.113.9", "192.0.2.2"], "203.0.113.9"),
+        ("::ffff:192.0.2.1", ["203.0.113.9"], "203.0.113.9"),
+        ("192.0.2.1", ["nonsense"], "192.0.2.1"),
+        ("2001:db8:0:1::7", [], "20010db800000001/64"),
+    ],
+)
+def test_a_forwarded_address_is_believed_only_from_a_proxy(peer, forwarded, address):
+    assert client_address(peer, forwarded, [ipaddress.ip_network("192.0.2.0/24")]) == address
