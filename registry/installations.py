@@ -146,6 +146,6 @@ def _fields(installation: Installation) -> dict[str, Any]:
     return structs.asdict(installation) | {"status": installation.status.value}
 
 
-def _installation(row: Row[Any]) -> Installation:
+def _installation(row: Row[*tuple[Any, ...]]) -> Installation:
     fields = {name: getattr(row, name) for name in Installation.__struct_fields__}
     return structs.replace(Installation(**fields), status=Status(row.status))

@@ -102,6 +102,7 @@ async def test_an_install_reaches_the_chat_and_three_topics(
         "declared_intents": Intent.GUILD_MESSAGES,
         "joined_at": to_ms(member["joined_at"]),
         "spreads": [1],
+        "retired_spreads": [],
     }
     entries, audit = await values(chat, "registry"), await values(chat, "audit")
     keys = {entry.key.decode() for entry in map(REGISTRY.decode, entries)}

@@ -77,3 +77,12 @@ async def test_a_file_is_not_supported_whatever_its_size(rest, chat, home, bot):
     assert answer.status == 400
     assert "not supported" in answer.body["message"]
     assert not chat.switch.made(f"/{home.channel_id}/")
+
+
+async def test_a_suspended_bot_is_refused_until_it_is_reinstated(rest):
+    bot = await rest.bot()
+    await rest.registry.suspend(bot.id, actor="test")
+    for path in ("/users/@me", "/gateway/bot"):
+        assert (await rest.call(bot, "GET", path)).code == (403, 50001)
+    await rest.registry.reinstate(bot.id, actor="test")
+    assert (await rest.call(bot, "GET", "/users/@me")).status == 200

@@ -3,11 +3,16 @@
 import asyncio
 import socket
 
+import pytest
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from shardline.api import service
 from shardline.entitlement.permissions import is_served
 from shardline.runtime.ports import LOOPBACK
 from shardline.schemas.flags import TEXT_PERMISSIONS, Permission
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
+from shardline.topics.producer import Producer, Record, SendError
 from tests.support.registries import open_cuttable
 from tests.support.rest import api_settings, open_rest, open_switched_chat, reaches
 from tests.support.waiting import until
@@ -79,3 +84,21 @@ async def test_a_body_that_never_comes_is_given_up(chat, tmp_path):
             await rest.bot(), "POST", "/channels/1/messages", headers=headers, data=stalled()
         )
     assert answer.code == (408, 0)
+
+
+async def test_a_fatal_producer_error_ends_the_role(chat, prefix, tmp_path, monkeypatch):
+    settings = api_settings(chat, tmp_path)
+    topic, admin = f"{prefix}small", AdminClient(settings.client_config())
+    small = NewTopic(topic, 1, config={"max.message.bytes": "1000"})
+    await asyncio.to_thread(admin.create_topics([small])[topic].result)
+    # For a gapless producer, a record that the broker refuses is a fatal error.
+    producer = Producer(settings, gapless=True)
+    monkeypatch.setattr(service, "Producer", lambda _: producer)
+
+    async def serve():
+        async with service.open_api(settings):
+            producer.send_if_possible(Record(topic, None, b"x" * 5000, 0))
+            await asyncio.Event().wait()
+
+    with pytest.raises(SendError, match="the Kafka producer failed"):
+        await asyncio.wait_for(serve(), 60)

@@ -5,11 +5,13 @@ import sys
 from contextlib import closing, suppress
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from pydantic import ValidationError
 from sqlalchemy import select, text
 
+from shardline.registry import upgrade
 from shardline.registry.database import Database
 from shardline.registry.settings import RegistrySettings
 from shardline.registry.store import RegistryUnavailableError, open_registry
@@ -59,8 +61,8 @@ async def test_the_migrations_make_exactly_the_tables(database):
 
 async def test_processes_may_start_at_once_on_an_empty_database(database_url):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-    command = (sys.executable, "-c", OPEN_AND_CREATE)
-    racers = [await asyncio.create_subprocess_exec(*command, **pipes) for _ in range(3)]
+    program = (sys.executable, "-c", OPEN_AND_CREATE)
+    racers = [await asyncio.create_subprocess_exec(*program, **pipes) for _ in range(3)]
     for racer in racers:
         await racer.stdout.readline()
     await asyncio.gather(*(racer.communicate(database_url.encode()) for racer in racers))
@@ -164,6 +166,39 @@ async def test_the_pool_recovers_when_postgresql_comes_back(postgres_url, fault)
 
             assert await until(is_back) == application
             assert await registry.installations() == []
+
+
+@pytest.mark.parametrize("call", ["read", "write"])
+async def test_connections_that_died_in_the_pool_fail_no_call(postgres_url, call):
+    async with (
+        open_cuttable(postgres_url) as line,
+        open_registry(RegistrySettings(database=line.url)) as registry,
+    ):
+        await asyncio.gather(*(registry.create_application("old", actor="test") for _ in range(4)))
+        line.cut()
+        line.mend()
+        if call == "write":
+            await registry.create_application("new", actor="test")
+        assert len(await registry.applications()) == 4 + (call == "write")
+
+
+async def test_an_upgrade_keeps_earlier_restrictions_for_the_lease(database_url):
+    def first_revision(db):
+        command.upgrade(upgrade._config(db), "001")
+        for id_ in (1, 2):
+            row = f"{id_}, 'a', 0, 0, '', '', {id_}, 1, false, 1"
+            db.execute(text(f"INSERT INTO applications VALUES ({row})"))
+            row = f"1, {id_}, 'active', '', 0, 1, 1, {id_ - 1}, 1, 0, 0"
+            db.execute(text(f"INSERT INTO installations VALUES ({row})"))
+
+    settings = RegistrySettings(database=database_url)
+    old = Database(settings)
+    await old.write(first_revision)
+    await old.close()
+    async with open_registry(settings) as registry:
+        entries, cursor = await registry.changes_since(0)
+    assert [entry.key for entry in entries] == [b"application/2", b"installation/1/2"]
+    assert (cursor, entries[0].application.spreads) == (2, (1,))
 
 
 async def test_a_locked_file_stops_writes_only_while_it_is_locked(tmp_path):

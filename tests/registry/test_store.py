@@ -1,35 +1,17 @@
 import asyncio
+import json
+from functools import partial
 
 import pytest
+from prometheus_client import REGISTRY
+from sqlalchemy import event
 
-from shardline.registry.work import Destination, Join, Publish
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import ALL_INTENTS, PRIVILEGED_INTENTS, TEXT_PERMISSIONS, Intent
 from shardline.schemas.flags import Permission as P  # noqa: N817
+from tests.support.outbox import ROOM, drain
 
 SERVER = 1300000000004194304
-ROOM = dict.fromkeys(Destination, 100)
-
-
-async def drain(registry):
-    """Do every row as a relay would with a willing chat service, and return what was published."""
-    published = []
-    while claims := await registry.outbox.claim(ROOM, (), 60):
-        for claim in claims:
-            if isinstance(claim.work, Join):
-                await registry.outbox.joined(claim, claim.work, 777)
-            else:
-                await registry.outbox.finish(claim)
-            if isinstance(claim.work, Publish):
-                published.append(claim.work)
-    return published
-
-
-@pytest.fixture
-async def bot(registry):
-    application, _ = await registry.create_application("pinger", actor="test")
-    await drain(registry)
-    return application.id
 
 
 async def test_a_token_names_its_application_with_or_without_the_prefix(registry):
@@ -76,6 +58,13 @@ async def test_bad_input_is_refused_and_changes_nothing(registry, bot):
         (registry.reset_token, (5,), "no application 5"),
         (registry.approve_intents, (bot, 1 << 40), "not intents"),
         (registry.approve_intents, (2**70, 0), "no application"),
+        (registry.suspend, (5,), "no application 5"),
+        (registry.reinstate, (2**70,), "no application"),
+        (partial(registry.suspend, reason="a\udc80"), (bot,), "one line"),
+        (partial(registry.suspend, reason="x" * 301), (bot,), "up to 300"),
+        (registry.set_spread, (5, 2), "no application 5"),
+        (registry.set_spread, (bot, 0), "from 1 to"),
+        (registry.set_spread, (bot, 2**40), "from 1 to"),
         (registry.install, (5, SERVER, 0), "no application 5"),
         (registry.install, (bot, 0, 0), "server's id"),
         (registry.install, (bot, SERVER, -1), "bit set"),
@@ -158,3 +147,38 @@ async def test_installations_are_listed_by_application_or_by_server(registry, bo
     assert [one.server_id for one in await registry.installations(bot)] == [1, 2]
     in_two = await registry.installations(server_id=2)
     assert [one.application_id for one in in_two] == [bot, other.id]
+
+
+async def test_a_suspension_and_its_lifting_are_each_published_and_audited_once(registry, bot):
+    for _ in range(2):
+        suspended = await registry.suspend(bot, actor="ada", reason="spam")
+    assert await registry.application(bot) == suspended
+    for _ in range(2):
+        reinstated = await registry.reinstate(bot, actor="ada")
+    assert (suspended.version, reinstated.version) == (2, 3)
+    published = await drain(registry)
+    assert [
+        (p.entry.version, p.entry.application.suspended, p.audit.action) for p in published
+    ] == [
+        (2, True, "application.suspend"),
+        (3, False, "application.reinstate"),
+    ]
+    assert json.loads(published[0].audit.detail) == {"reason": "spam"}
+
+
+async def test_a_repeated_identify_takes_two_statements_and_each_call_is_timed(registry):
+    def timed():
+        return REGISTRY.get_sample_value("shardline_registry_seconds_count")
+
+    application, token = await registry.create_application("a", actor="test")
+    assert await registry.declare_session(application.id, Intent.GUILDS) == []
+    statements, before = [], timed()
+    engine = registry._database._engine.sync_engine
+    event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    await registry.authenticate(token)
+    await registry.declare_session(application.id, Intent.GUILDS)
+    assert len(statements) == 2
+    assert timed() >= before + 2
+    for unknown in (5, 2**70):
+        with pytest.raises(ShardlineError, match="no application"):
+            await registry.declare_session(unknown, 0)

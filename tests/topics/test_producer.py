@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from shardline.schemas.commits import Commit
 from shardline.schemas.limits import RECORD_BYTES
@@ -62,3 +63,17 @@ async def test_closing_fails_a_send_that_is_waiting_out_an_outage_and_any_later_
 def test_a_commit_goes_to_its_keys_partition(unreachable):
     record = commit_record(Catalogue(unreachable), Commit(21, "T", {}))
     assert (record.topic, record.key, record.partition) == ("commits", b"21", 1173551340 % 4)
+
+
+async def test_a_fatal_error_is_reported_as_the_failure(settings, prefix):
+    topic, admin = f"{prefix}small", AdminClient(settings.client_config())
+    small = NewTopic(topic, 1, config={"max.message.bytes": "1000"})
+    await asyncio.to_thread(admin.create_topics([small])[topic].result)
+    async with Producer(settings, gapless=True) as producer:
+        await producer.send([Record(topic, None, b"fits", 0)])
+        assert not producer.failure.done()
+        with pytest.raises(SendError):
+            await producer.send([Record(topic, None, b"x" * 5000, 0)])
+        failure = await asyncio.wait_for(producer.failure, 30)
+    assert isinstance(failure, SendError)
+    assert "too large" in str(failure)
