@@ -179,7 +179,8 @@ class Admission:
             raise RefusedError("lanes_changed")
         if now > min(summary.resumable_until, confirmed.time + self.settings.replay_limit * 1000):
             raise RefusedError("expired")
-        if sequence < confirmed.least_sequence:
+        last_sent = summary.last_sent
+        if sequence < confirmed.least_sequence or (last_sent is not None and sequence > last_sent):
             raise RefusedError("wrong_sequence")
         lane = await self.lanes.open(_lane_of(who))
         end = await self.lanes.end_of(lane.place)

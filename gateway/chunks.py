@@ -35,6 +35,17 @@ _SPOOL_BYTES = 4 * 1024 * 1024
 _CALLS_AT_ONCE = 8
 _RETRY_SECONDS = 5.0
 
+# More than one, so that a bot that restarts or re-shards is not left without its members.
+_SESSIONS_PER_INTERVAL = 4
+_TAKE_TURN = """
+local has_room = redis.call('SCARD', KEYS[1]) < tonumber(ARGV[2])
+if has_room and redis.call('SADD', KEYS[1], ARGV[1]) == 1 then
+  if redis.call('PTTL', KEYS[1]) < 0 then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
+  return 0
+end
+return math.max(1, redis.call('PTTL', KEYS[1]))
+"""
+
 
 class MemberChunks:
     def __init__(
@@ -47,6 +58,8 @@ class MemberChunks:
         self._redis = redis
         # Held for one page, not one list, so that a large server cannot keep others waiting.
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._listings: set[asyncio.Task[None]] = set()
+        self._take_turn = redis.register_script(_TAKE_TURN)
 
     async def answer(self, session: Session, request: RequestMembers) -> None:
         """Returns once the chunks are on their way, or the bot has been told to try later."""
@@ -55,14 +68,28 @@ class MemberChunks:
         held = session.identity.intents
         needs = Intent.GUILD_PRESENCES if request.presences and held & Intent.GUILD_PRESENCES else 0
         allowed = not request.wants_everyone or bool(held & Intent.GUILD_MEMBERS)
-        if request.wants_everyone and allowed:
+        if not (request.wants_everyone and allowed):
+            await self._deliver(session, request, needs, allowed)
+        elif wait := await self._wait_for_list(session, request):
+            _tell_to_wait(session, request, wait)
+        else:
+            # The bot has used its turn, so the list outlives the socket and comes with the replay.
             needs |= Intent.GUILD_MEMBERS
-            if wait := await self._wait_for_list(session, request):
-                _tell_to_wait(session, request, wait)
-                return
+            listing = asyncio.create_task(self._deliver(session, request, needs, allowed))
+            self._listings.add(listing)
+            listing.add_done_callback(self._listings.discard)
+            await asyncio.shield(listing)
+
+    def close(self) -> None:
+        for listing in self._listings:
+            listing.cancel()
+
+    async def _deliver(
+        self, session: Session, request: RequestMembers, needs: int, allowed: bool
+    ) -> None:
         try:
             await self._send(session, request, needs, allowed)
-        except (ChatUnavailableError, SendError, MalformedError) as error:
+        except (ChatUnavailableError, ChatRefusedError, SendError, MalformedError) as error:
             log.warning("cannot send members", server_id=request.server_id, error=str(error))
             _tell_to_wait(
                 session, request, max(_RETRY_SECONDS, self._settings.member_list_interval)
@@ -107,6 +134,8 @@ class MemberChunks:
                         presences=presences,
                     )
             except ChatRefusedError:
+                if after:
+                    raise  # part of a list must not pass for all of it
                 return  # the chat service does not list members, or no longer has the server
             if page.members:
                 yield page
@@ -119,10 +148,11 @@ class MemberChunks:
         """Seconds until this bot may list this server again; 0 takes the turn."""
         interval = round(self._settings.member_list_interval * 1000)
         key = f"{self._settings.topic_prefix}members:{session.application_id}:{request.server_id}"
+        if not interval:
+            return 0
         try:
-            if not interval or await self._redis.set(key, b"", px=interval, nx=True):
-                return 0
-            return max(1, int(await self._redis.pttl(key))) / 1000
+            turn = (session.identity.session_id, _SESSIONS_PER_INTERVAL, interval)
+            return int(await self._take_turn([key], turn)) / 1000
         except RedisError:
             return 0  # the socket's frame limit still bounds it
 

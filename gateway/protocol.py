@@ -14,6 +14,7 @@ _VERSIONS = ("9", "10")
 _TRANSPORTS = ("zlib-stream", "zstd-stream")
 _HEARTBEAT_GRACE = 1.5
 _RATE_WINDOW = 60
+_MOST_REFUSALS = 5
 
 
 class Handshake(NamedTuple):
@@ -43,6 +44,7 @@ class Protocol:
         "_identify_by",
         "_identify_timeout",
         "_interval",
+        "_refusals",
         "_window_ends",
     )
 
@@ -55,7 +57,7 @@ class Protocol:
         self._beat_by = now + heartbeat_interval * _HEARTBEAT_GRACE
         self._identify_by: float | None = now + identify_timeout
         self._window_ends = now
-        self._frames = 0
+        self._frames = self._refusals = 0
 
     def hello(self) -> bytes:
         interval = round(self._interval * 1000)
@@ -87,13 +89,15 @@ class Protocol:
 
     def refuse_session(self, now: float) -> bytes:
         """The answer to an IDENTIFY or RESUME that failed. Some libraries try again in place."""
-        self._identify_by = now + self._identify_timeout
+        self._refusals += 1
+        patient = self._refusals <= _MOST_REFUSALS
+        self._identify_by = now + (self._identify_timeout if patient else 0)
         return INVALID_SESSION
 
     @property
     def deadline(self) -> float:
         """When `check_time` must be called, if nothing arrives before."""
-        return min(self._beat_by, self._identify_by or self._beat_by)
+        return self._beat_by if self._identify_by is None else min(self._beat_by, self._identify_by)
 
     def check_time(self, now: float) -> None:
         if now >= self._beat_by:

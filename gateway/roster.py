@@ -87,7 +87,7 @@ class Roster:
         self._activity.closed(session.identity, code, reason)
         now = now_ms()
         until = now + round(self._settings.resume_window * 1000)
-        summary = Summary(session.identity, session.confirmed, until, detached_at=now)
+        summary = Summary(session.identity, session.confirmed, until, now, session.last_sent)
         self._save_soon(Save(session_id, session.epoch, None if session.ended else summary))
 
     def review(self, session: Session) -> None:

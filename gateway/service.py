@@ -130,6 +130,7 @@ async def open_gateway(settings: GatewaySettings) -> AsyncIterator[Gateway]:
             activity=activity,
         )
         chunks = MemberChunks(settings, chat, producer, redis)
+        stack.callback(chunks.close)
         lobby = Lobby(settings.unidentified_sockets, settings.unidentified_per_address)
         gateway = Gateway(Node(settings, admission, roster, chunks, presences, lobby))
         stack.push_async_callback(gateway.close_sockets)

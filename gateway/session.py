@@ -72,6 +72,10 @@ class Session:
         self._queued_bytes = 0
         self._draining: asyncio.Task[None] | None = None
 
+    @property
+    def last_sent(self) -> int:
+        return self._told
+
     def is_in(self, server_id: int) -> bool:
         return server_id in self._cursor.servers
 

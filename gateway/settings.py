@@ -54,7 +54,7 @@ class GatewaySettings(
     """`shared` compresses each event once for all sockets. `session` gives each socket its own
     stream, which sends fewer bytes for more CPU and memory."""
     member_list_interval: float = Field(30, ge=0)
-    """Seconds between one bot's requests for all the members of one server."""
+    """Seconds in which four of a bot's sessions may each ask once for all of a server's members."""
     lease_interval: float = Field(2, gt=0)
     """Seconds between a node's questions to the registry about what has been revoked."""
     registry_outage_limit: float = Field(300, gt=0)

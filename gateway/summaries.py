@@ -20,7 +20,7 @@ for n, key in ipairs(KEYS) do
   local epoch, summary, ttl = ARGV[3 * n - 2], ARGV[3 * n - 1], ARGV[3 * n]
   held[n] = 0
   if tonumber(redis.call('HGET', key, 'epoch') or 0) <= tonumber(epoch) then
-    redis.call('HSET', key, 'epoch', epoch, 'summary', summary)
+    redis.call('HSET', key, 'epoch', epoch, 'summary', summary, 'claimed', 0)
     redis.call('PEXPIRE', key, ttl)
     held[n] = 1
   end
@@ -29,6 +29,7 @@ return held
 """
 _CLAIM = """
 if redis.call('HSTRLEN', KEYS[1], 'summary') == 0 then return 0 end
+redis.call('HSET', KEYS[1], 'claimed', 1)
 return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
 """
 
@@ -64,6 +65,8 @@ class Summary(Struct, frozen=True):
     resumable_until: int = 0
     """Redis keeps it for longer, so that a late resume is counted against the right bot."""
     detached_at: int | None = None
+    last_sent: int | None = None
+    """Known only once the socket has ended."""
 
 
 class Save(NamedTuple):
@@ -88,11 +91,15 @@ class Summaries:
         self._claim = redis.register_script(_CLAIM)
 
     async def load(self, session_id: str) -> Summary | None:
-        raw = await self._redis.hget(self._prefix + session_id, "summary")
+        raw, claimed = await self._redis.hmget(self._prefix + session_id, ["summary", "claimed"])
+        if not isinstance(raw, bytes):
+            return None
         try:
-            return msgspec.msgpack.decode(raw, type=Summary) if isinstance(raw, bytes) else None
+            summary = msgspec.msgpack.decode(raw, type=Summary)
         except msgspec.DecodeError:
             return None
+        # A new owner that has not saved yet may have sent more.
+        return msgspec.structs.replace(summary, last_sent=None) if claimed == b"1" else summary
 
     async def claim(self, session_id: str) -> int | None:
         """Become the session's owner. Gives the new epoch, or None if the session is gone."""

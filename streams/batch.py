@@ -93,6 +93,10 @@ class Batch:
         self.servers: dict[int, LoadedServer] = {}
         """The servers that changed. They reach the cache once the changes are stored."""
 
+    @property
+    def output_bytes(self) -> int:
+        return self._runs.payload_bytes
+
     def output(self) -> list[Record]:
         """Lane records, forwarded commits and dead letters."""
         records = []
@@ -158,7 +162,8 @@ class Batch:
     def _doubt_known(self, server_id: int, *, withhold: bool) -> None:
         # The id is only a guess, and may be a direct message's channel.
         server = self._server(server_id)
-        if server.access.state.server.standing is not Standing.UNKNOWN:
+        state = server.access.state
+        if state.server.standing is not Standing.UNKNOWN or state.parts:
             self._doubt(server, withhold=withhold)
 
     def _doubt(self, server: LoadedServer, *, withhold: bool) -> None:

@@ -51,6 +51,7 @@ class Runs:
     def __init__(self, source_topic: str, source_partition: int) -> None:
         self._source = (source_topic, source_partition)
         self._lanes: dict[int, list[_OpenRun]] = {}
+        self.payload_bytes = 0
 
     def add(
         self,
@@ -93,6 +94,7 @@ class Runs:
         if not runs or runs[-1].size + entry + audience > RECORD_BYTES:
             runs.append(_OpenRun())
         run = runs[-1]
+        self.payload_bytes += payload
         run.size += entry if recipients in run.audiences else entry + audience
         return run
 

@@ -20,6 +20,7 @@ from shardline.topics.tail import Archive, ReadError
 
 log = structlog.get_logger()
 
+BATCH_OUTPUT_BYTES = 8 * 1024 * 1024
 _READ_BYTES = 4 * 1024 * 1024
 _TAKES_PER_TURN = 200
 
@@ -76,19 +77,30 @@ class Worker:
         """Each partition's commits, from its committed offset on, without gaps."""
         async with self._turn:
             await self._adopt([partition for partition in arrivals if partition not in self._owned])
-            batches: dict[int, tuple[Batch, int, int]] = {}
-            for partition, commits in arrivals.items():
-                owned = self._owned[partition]
-                fresh = [arrival for arrival in commits if arrival.offset > owned.done]
-                if fresh:
-                    batch = Batch(self._catalogue, partition, owned.db, self._cache)
-                    for count, arrival in enumerate(fresh, 1):
-                        batch.take(arrival)
-                        if count % _TAKES_PER_TURN == 0:
-                            await asyncio.sleep(0)
-                    metrics.COMMITS.inc(len(fresh))
-                    batches[partition] = (batch, fresh[0].offset, fresh[-1].offset)
-            await self._publish(batches)
+            while batches := await self._judge(arrivals):
+                await self._publish(batches)
+
+    async def _judge(
+        self, arrivals: Mapping[int, Sequence[Arrival]]
+    ) -> dict[int, tuple[Batch, int, int]]:
+        """The next batch of each partition with commits left, and its first and last offset."""
+        batches = {}
+        for partition, commits in arrivals.items():
+            owned = self._owned[partition]
+            fresh = [arrival for arrival in commits if arrival.offset > owned.done]
+            if not fresh:
+                continue
+            batch = Batch(self._catalogue, partition, owned.db, self._cache)
+            for count, arrival in enumerate(fresh, 1):
+                batch.take(arrival)
+                # A request of a hundred bytes can call for a GUILD_CREATE of a megabyte.
+                if batch.output_bytes >= BATCH_OUTPUT_BYTES:
+                    break
+                if count % _TAKES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            metrics.COMMITS.inc(count)
+            batches[partition] = (batch, fresh[0].offset, arrival.offset)
+        return batches
 
     async def _publish(self, batches: dict[int, tuple[Batch, int, int]]) -> None:
         journals: dict[int, Values] = {}

@@ -5,9 +5,15 @@ import sys
 from typing import Literal
 
 import structlog
+from aiohttp.http_exceptions import HttpProcessingError
 
 Level = Literal["debug", "info", "warning", "error"]
 Format = Literal["text", "json"]
+
+
+def _is_not_a_bad_request(record: logging.LogRecord) -> bool:
+    # Any stranger can cause one, and its traceback quotes the request, token and all.
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def configure_logs(level: Level = "info", form: Format = "text") -> None:
@@ -43,4 +49,5 @@ def configure_logs(level: Level = "info", form: Format = "text") -> None:
     logging.basicConfig(
         handlers=[handler], level="INFO" if level == "debug" else "ERROR", force=True
     )
+    logging.getLogger("aiohttp.server").addFilter(_is_not_a_bad_request)
     logging.getLogger("shardline").setLevel(level.upper())

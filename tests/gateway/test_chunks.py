@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 
 from shardline.gateway import chunks
 from shardline.schemas.flags import Intent
+from tests.support.waiting import until
 
 MEMBERS = Intent.GUILDS | Intent.GUILD_MEMBERS
 
@@ -86,3 +89,30 @@ async def test_a_page_too_large_for_a_commit_is_split(platform, crowd, monkeypat
     got = await ask(socket, server, query="")
     assert len(got) > 3
     assert set(people) <= set(ids(got))
+
+
+async def test_a_bot_that_restarts_gets_the_list_again_but_not_without_end(platform):
+    server = await platform.server()
+    bot, answers = await platform.bot(server), []
+    for _ in range(5):
+        socket = await platform.session(bot, intents=MEMBERS)
+        await socket.send(8, {"guild_id": server.id, "query": ""})
+        answers.append((await socket.receive())["t"])
+    assert answers == ["GUILD_MEMBERS_CHUNK"] * 4 + ["RATE_LIMITED"]
+
+
+async def test_a_list_outlives_the_socket_that_asked(platform, crowd, monkeypatch):
+    server, _ = crowd
+    bot = await platform.bot(server)
+    socket = await platform.session(bot, intents=MEMBERS)
+    listing, turnstile = platform.gateway.node.chunks, asyncio.Semaphore(0)
+    monkeypatch.setattr(listing, "_calls", turnstile)
+    await socket.send(8, {"guild_id": server.id, "query": ""})
+    await until(lambda: listing._listings)
+    await socket.cut()
+    await platform.activity(socket, "closed")
+    turnstile.release()
+
+    again = await platform.connect()
+    await again.send_resume(bot.token, socket)
+    await again.read_to("GUILD_MEMBERS_CHUNK", chunk_index=1)

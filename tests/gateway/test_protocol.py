@@ -80,3 +80,12 @@ def test_any_frame_is_a_command_or_a_close_code(op, fields):
     except ProtocolError as error:
         outcome = error.code
     assert outcome in (4002, 4004, 4010, 4013) or not isinstance(outcome, int)
+
+
+def test_refusals_do_not_keep_a_socket_open_for_ever():
+    socket = protocol()
+    for now in range(5):
+        socket.refuse_session(now)
+        socket.check_time(now)
+    socket.refuse_session(5)
+    assert code_of(socket.check_time, 5) == 4009

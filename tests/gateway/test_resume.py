@@ -162,8 +162,13 @@ async def test_a_session_expires_after_the_window_and_is_counted_as_lost(platfor
 async def test_closes_and_reconnect_times_are_on_activity(platform, scene):
     _, bot, socket = scene
     await socket.ws.close(code=4900)
-    await platform.activity(socket, "closed")
-    await (await platform.connect()).resume(bot.token, socket)
+
+    async def saved():
+        return (await platform.gateway.node.admission.summaries.load(socket.session_id)).detached_at
+
+    await until(saved)
+    again = await platform.connect()
+    await again.resume(bot.token, socket)
 
     _, closed, resumed = told = await platform.activity(socket, "resumed")
     assert [entry.kind for entry in told] == ["identified", "closed", "resumed"]
@@ -224,3 +229,16 @@ async def test_a_server_too_large_for_one_record_survives_a_resume(platform):
     assert len(socket.dispatches[1]["d"]["channels"]) == 5
     await socket.cut()
     assert await (await platform.connect()).resume(bot.token, socket, 1) == socket.dispatches[1:]
+
+
+async def test_a_sequence_that_was_numbered_but_never_sent_is_refused(platform):
+    server = await platform.server()
+    bot = await platform.bot(server)
+    async with platform.another_gateway() as (_, url):
+        socket = await platform.session(bot, url)
+        await socket.cut()
+    await publish_through(platform, bot, [server.message("a"), server.message("b")])
+    again = await platform.connect()
+    await again.send_resume(bot.token, socket, socket.sequence + 1)
+    assert (await again.receive())["op"] == 9
+    assert contents(await again.resume(bot.token, socket)) == ["a", "b"]

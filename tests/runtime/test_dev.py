@@ -4,6 +4,8 @@ import json
 import signal
 import stat
 import subprocess
+from socket import create_connection
+from urllib.parse import urlsplit
 
 import aiohttp
 import confluent_kafka
@@ -48,6 +50,11 @@ async def test_dev_serves_keeps_its_data_and_leaves_nothing_behind(tmp_path):
             publish(first, first.private_channel_id, "private")
             publish(first, first.channel_id, "!ping")
             assert contents(await socket.read_to("MESSAGE_CREATE")) == ["!ping"]
+            with create_connection(("127.0.0.1", urlsplit(first.url).port)) as stranger:
+                stranger.sendall(b"GET /gateway HTTP/1.1\r\nbad header\r\n\r\n")
+                assert b" 400 " in stranger.recv(100)
+            async with http.get(f"{first.url}/metrics") as reply:
+                assert "shardline_sessions 1.0" in await reply.text()
             assert "already running" in failure("dev", "--dir", dev.directory)
         assert (dev.process.returncode, alive(children)) == (0, [])
         assert children

@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from shardline.schemas.commits import Commit, encode_commit
 from shardline.schemas.ids import now_ms
+from shardline.streams import worker
 from shardline.streams.batch import ORIGIN_HEADER
 from shardline.topics.lanes import partition_of
 from shardline.topics.producer import Record
@@ -55,6 +56,16 @@ async def test_librdkafkas_default_partitioner_is_delivered_in_order(platform):
     assert home_of(platform, server) not in landed
     await socket.expect("CHANNEL_CREATE")
     assert contents(await socket.read_to("MESSAGE_CREATE", content="499")) == texts
+
+
+async def test_a_fetch_whose_output_is_large_is_cut_into_batches(platform, scene, monkeypatch):
+    server, _, socket = scene
+    monkeypatch.setattr(worker, "BATCH_OUTPUT_BYTES", 1)
+    texts = [f"cut {n}" for n in range(20)]
+    await platform.publish(*map(server.message, texts))
+    assert contents(await socket.read_to("MESSAGE_CREATE", content=texts[-1])) == texts
+    records = [r for topic in platform.catalogue.deliveries for r in await platform.records(topic)]
+    assert sum(b'"cut ' in record.value for record in records) == len(texts)
 
 
 async def test_a_forwarded_commit_does_not_reach_a_newer_installation(platform):
