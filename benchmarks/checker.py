@@ -69,7 +69,7 @@ class _Break(NamedTuple):
 
     first: int
     last: float
-    """With `first`: how many messages the bot had at its end and at its start."""
+    """How many messages the bot had when it began, and when it ended."""
     until: float
     told: bool
     """False for the time before the first session, when nothing is owed."""
@@ -129,19 +129,14 @@ class _Pair:
 
     def judge_gaps(self, first: dict[int, int]) -> None:
         breaks, count = _breaks(self.bot.notes, self.server), len(self.committed.sent)
+        # The first READY replaces no session.
+        turns = self.bot.noted(Kind.READY)[1:]
+        turns += (note for note in self.bot.noted(Kind.REMOVED) if self.server in note.servers)
         for before, after in pairwise([-1, *sorted(first), count]):
             if after > before + 1:
                 start, end = first.get(before, -1), first.get(after, len(self.bot.numbers))
                 within = [b for b in breaks if start < b.last and b.first <= end]
-                kinds = {
-                    note.kind
-                    for note in self.bot.notes
-                    if start < note.position <= end
-                    and (note.kind is not Kind.REMOVED or self.server in note.servers)
-                }
-                # The first READY starts the record. It does not replace a session.
-                if not any(start < n.position <= end for n in self.bot.noted(Kind.READY)[1:]):
-                    kinds.discard(Kind.READY)
+                kinds = {note.kind for note in turns if start < note.position <= end}
                 for number in range(before + 1, after):
                     self._judge_missing(number, within, kinds, follows=before >= 0)
         if breaks[-1].until == math.inf and any(p.end_asked == math.inf for p in self.periods):

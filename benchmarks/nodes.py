@@ -1,7 +1,7 @@
 """A gateway node: as many processes as its sessions need."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from benchmarks.cluster import Cluster
 from benchmarks.processes import RoleProcess
@@ -20,9 +20,11 @@ async def start_node(node: Sequence[RoleProcess]) -> None:
     await together(*(process.start() for process in node))
 
 
-def kill_node(node: Sequence[RoleProcess]) -> None:
+def kill_node(node: Sequence[RoleProcess], meanwhile: Callable[[], None] = lambda: None) -> None:
+    """`meanwhile` runs when the node has stopped, but its sockets are still open."""
     # A process with many sockets is slow to die, and the others must not serve meanwhile.
     for process in node:
         process.pause()
+    meanwhile()
     for process in node:
         process.kill()

@@ -1,5 +1,6 @@
 """What the load generator and the bots write down."""
 
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -58,7 +59,7 @@ class Received:
     times: "array[float]" = field(default_factory=lambda: array("d"))
     notes: list[Note] = field(default_factory=list)
 
-    def noted(self, kind: Kind, since: float = 0) -> list[Note]:
+    def noted(self, kind: Kind, since: float = -math.inf) -> list[Note]:
         return [note for note in self.notes if note.kind is kind and note.time >= since]
 
 

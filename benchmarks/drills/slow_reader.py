@@ -1,0 +1,180 @@
+"""In one busy server, one bot stops reading and one reads at 1%. Their neighbours must not notice.
+
+After a warm-up the neighbours are measured alone, and then for as long beside the two. Both must be
+closed with 4000 at the bound. The one that stopped then reads again, while the load goes on.
+"""
+
+import asyncio
+import bisect
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.cluster import Site, open_cluster
+from benchmarks.drill import Report
+from benchmarks.figures import spread, total
+from benchmarks.load import open_load
+from benchmarks.nodes import UNTHROTTLED
+from benchmarks.processes import RoleProcess
+from benchmarks.records import Committed, Kind, Received, delays
+from benchmarks.seeding import round_robin, seed
+from benchmarks.swarm import open_swarm
+from benchmarks.waiting import say, until
+
+P99_SHARE, P99_MS = 0.1, 5
+MEMORY_SHARE = 0.1
+
+_SLOW_SHARE = 0.01
+_SAMPLE_SECONDS = 0.25
+# Linux would otherwise grow it to megabytes, and the close frame would lie behind them all.
+_RECEIVE_BUFFER = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    rate: float = 5000
+    """Messages a second in the one server."""
+    neighbours: int = 10
+    warm_up: float = 30
+    """Seconds. Long enough to fill the node's memory of its lanes, which is bounded apart."""
+    seconds: float = 60
+    """The length of each of the two measurements."""
+    stall: float = 10
+    """Seconds for which the one stays stopped, at least. A closed socket is cut after 30."""
+    buffer_events: int = 5000
+
+
+SMALL = Options(rate=500, neighbours=2, warm_up=0, seconds=1, stall=0, buffer_events=1500)
+
+
+class _Reading(NamedTuple):
+    time: float
+    megabytes: float
+    buffered: float
+    closes: float
+
+
+async def run(options: Options, site: Site, report: Report) -> None:
+    async with open_cluster(site) as cluster:
+        world = await seed(cluster, 1, round_robin(options.neighbours + 2, 1))
+        stopped, slow, *others = world.bots
+        cluster.add("streams")
+        gateway = cluster.add("gateway", buffer_events=options.buffer_events, **UNTHROTTLED)
+        await cluster.start()
+        readings: list[_Reading] = []
+
+        async def watch(until_time: float) -> None:
+            """The same in both measurements, since a scrape costs the gateway something."""
+            while True:
+                readings.append(await _read(gateway))
+                await asyncio.sleep(_SAMPLE_SECONDS)
+                if time.monotonic() >= until_time:
+                    return
+
+        async def both_closed() -> bool:
+            await watch(0)
+            return readings[-1].closes >= 2
+
+        async with (
+            open_swarm(cluster, others) as neighbours,
+            open_swarm(cluster, [stopped, slow], receive_buffer=_RECEIVE_BUFFER) as laggards,
+            open_load(cluster, world.servers) as load,
+        ):
+            await neighbours.join([gateway])
+            await load.start(options.rate)
+            await neighbours.reaches(lambda now: now["messages"] > 0, 60)
+            await asyncio.sleep(options.warm_up)
+            say("the neighbours alone")
+            alone_from = time.monotonic()
+            await watch(alone_from + options.seconds)
+
+            say("one bot stops, and one reads at 1%")
+            beside_from, counts = time.monotonic(), await neighbours.counts()
+            message_bytes = counts["bytes"] / counts["messages"]
+            await laggards.join([gateway])
+            await laggards.read_at(stopped, 0)
+            await laggards.read_at(slow, options.rate * message_bytes * _SLOW_SHARE)
+            await until(both_closed, 60, "the gateway to close both slow readers")
+            closed_by = readings[-1].time
+            await watch(beside_from + options.stall)
+            say("the one that stopped reads again")
+            again_from = time.monotonic()
+            await laggards.read_at(stopped, None)
+            await watch(beside_from + options.seconds)
+            caught_up = await laggards.reaches(lambda now: now["resumed"] >= 1, 60)
+            report.require(caught_up, "the stopped bot did not resume while the load went on")
+            end = time.monotonic()
+
+            # Freed too, so that its record shows whether anything was lost.
+            await laggards.read_at(slow, None)
+            ledger = await load.stop()
+            await laggards.reaches(lambda now: now["resumed"] >= 2, 60)
+            near_verdict, near = await neighbours.settle(ledger, world.entitlements())
+            far_verdict, far = await laggards.settle(ledger, world.entitlements())
+        report.failures += cluster.crashes()
+
+    alone = spread(delays(ledger, near, alone_from, beside_from), 1000)
+    beside = spread(delays(ledger, near, beside_from, end), 1000)
+    memory_alone = max(r.megabytes for r in readings if r.time < beside_from)
+    memory_beside = max(r.megabytes for r in readings if r.time >= beside_from)
+    report.note(
+        message_bytes=round(message_bytes),
+        neighbours_ms_alone=alone,
+        neighbours_ms_beside=beside,
+        neighbours_ms_until_it_reads=spread(delays(ledger, near, beside_from, again_from), 1000),
+        megabytes_alone=memory_alone,
+        megabytes_beside=memory_beside,
+        most_buffered_events=max(reading.buffered for reading in readings),
+    )
+    report.require_delivery(near_verdict, name="neighbours_check")
+    report.require_delivery(far_verdict, name="laggards_check")
+    for name, record in zip(("stopped", "slow"), far, strict=True):
+        _judge_laggard(name, record, ledger[world.servers[0].id], closed_by, options, report)
+    report.require(not any(r.noted(Kind.CLOSED) for r in near), "a neighbour was closed")
+    report.require_timing(
+        beside.p99 <= alone.p99 + max(alone.p99 * P99_SHARE, P99_MS),
+        f"the neighbours' p99 rose from {alone.p99} to {beside.p99} ms",
+    )
+    report.require_timing(
+        memory_beside <= memory_alone * (1 + MEMORY_SHARE),
+        f"the gateway's memory rose from {memory_alone:.0f} to {memory_beside:.0f} MB",
+    )
+
+
+async def _read(gateway: RoleProcess) -> _Reading:
+    samples = await gateway.metrics()
+    return _Reading(
+        time.monotonic(),
+        gateway.resident_bytes() / 2**20,
+        total(samples, "shardline_buffered_events"),
+        total(samples, "shardline_closes_total", code="4000"),
+    )
+
+
+def _judge_laggard(
+    name: str,
+    record: Received,
+    committed: Committed,
+    closed_by: float,
+    options: Options,
+    report: Report,
+) -> None:
+    closes = record.noted(Kind.CLOSED)
+    codes = [close.code for close in closes]
+    report.require(codes[:1] == [4000], f"the {name} bot saw the closes {codes}, not 4000")
+    report.require(record.noted(Kind.RESUMED), f"the {name} bot did not resume")
+    report.require(len(record.noted(Kind.READY)) == 1, f"the {name} bot had to identify again")
+    if not closes or not closes[0].position:
+        report.failures.append(f"the {name} bot got no message before a close")
+        return
+    # The close frame follows all that the socket took, so the rest is what waited, or was on its
+    # way to the gateway when the close was seen.
+    last_taken = record.numbers[closes[0].position - 1]
+    behind = bisect.bisect(committed.sent, closed_by) - 1 - last_taken
+    figures = {"closes": codes, "reason": closes[0].reason, "behind_when_seen_closed": behind}
+    report.note(**{name: figures})
+    bound = options.buffer_events
+    report.require(behind >= bound, f"the {name} bot was closed only {behind:,} events behind")
+    report.require_timing(
+        behind <= bound + options.rate, f"the {name} bot was closed late, {behind:,} events behind"
+    )

@@ -1,0 +1,50 @@
+"""A light, steady reader of the registry, in a process that has nothing else to wait for."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import create_engine, make_url
+from sqlalchemy.exc import DBAPIError
+
+from shardline.registry.applications import find_with_hash
+
+_PROBES_A_SECOND = 20
+
+
+class Prober:
+    """For `open_remote`. It makes the query that checks a token, on one connection."""
+
+    def __init__(self, url: str, application_ids: Sequence[int]) -> None:
+        address = make_url(url).set(drivername="postgresql+psycopg")
+        self._engine = create_engine(address, isolation_level="AUTOCOMMIT")
+        self._ids = application_ids
+        self._seconds: list[float] = []
+        self._probe()
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(asyncio.Task.result)
+
+    async def take(self) -> list[float]:
+        """The seconds that each probe took since the last call; infinite for one that failed."""
+        taken, self._seconds = self._seconds, []
+        return taken
+
+    async def _run(self) -> None:
+        due = finished = time.monotonic()
+        while True:
+            due += 1 / _PROBES_A_SECOND
+            await asyncio.sleep(due - time.monotonic())
+            # One that a slow probe held up counts from when it was due, or a stall would hide.
+            start = due if finished > due else time.monotonic()
+            answered = self._probe()
+            finished = time.monotonic()
+            self._seconds.append(finished - start if answered else math.inf)
+
+    def _probe(self) -> bool:
+        try:
+            with self._engine.connect() as db:
+                return find_with_hash(db, random.choice(self._ids)) is not None
+        except DBAPIError:
+            return False

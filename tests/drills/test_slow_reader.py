@@ -1,0 +1,6 @@
+from benchmarks.drill import run_drill
+
+
+async def test_slow_readers_are_closed_at_the_bound_and_lose_nothing(site):
+    report = await run_drill("slow-reader", site, small=True)
+    assert report.failures == []
