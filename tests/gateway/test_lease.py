@@ -8,6 +8,7 @@ from shardline.gateway.authority import Authority, Ruling
 from shardline.gateway.summaries import Identity
 from shardline.schemas.records import PublicApplication, RegistryEntry
 from tests.support.bots import contents
+from tests.support.outbox import age_holds
 from tests.support.platform import Bot, in_own_task
 from tests.support.registries import open_cuttable
 from tests.support.waiting import until
@@ -113,3 +114,28 @@ async def test_sessions_outlast_a_registry_outage_only_up_to_the_limit(platform,
             line.mend()
             await until(lambda: not gateway.node.admission.authority.lapsed)
             await platform.session(bot, url, intents=0)
+
+
+async def test_an_old_session_holds_its_spread_and_gets_op_9_if_it_is_retired_anyway(platform):
+    bot, held = await platform.bot(), []
+    async with platform.another_gateway(checkpoint_interval=0.1) as (gateway, url):
+
+        async def note(pairs, seconds):
+            held.append((pairs, seconds))
+
+        gateway.node.admission.registry.hold_spreads = note
+        old = await platform.session(bot, url)
+        await platform.registry.set_spread(bot.id, 2, actor="test")
+        new = await platform.session(bot, url, shard=[0, 2])
+        pairs, seconds = (await until(lambda: held))[0]
+        assert pairs == {(bot.id, 1)}
+        assert seconds > platform.settings.resume_window
+
+        await age_holds(platform.registry, bot.id, 3600)
+        await platform.registry.retire_spreads()
+        assert (await old.receive())["op"] == 9
+        await new.heartbeat()
+        for shard, code in (([0, 1], 4011), ([0, 3], 4010)):
+            socket = await platform.connect(url)
+            await socket.send(2, {"token": bot.token, "intents": 0, "shard": shard})
+            assert await socket.close_code() == code
