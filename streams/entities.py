@@ -33,7 +33,8 @@ def stored_payload(entity: Server | Role | Channel | Member | None) -> Payload:
 
 
 def _text(what: str, payload: Payload, *dropped: str) -> str:
-    raw = json_text.encode({k: v for k, v in payload.items() if k not in dropped})
+    # Sorted, so that the same fields in another order do not pass for a change.
+    raw = json_text.encode({k: v for k, v in payload.items() if k not in dropped}, order="sorted")
     if len(raw) > ENTITY_BYTES:
         detail = f"the {what} takes {len(raw):,} bytes, and the limit is {ENTITY_BYTES:,}"
         raise RefusedError(Reason.TOO_LARGE, detail)
