@@ -74,14 +74,19 @@ def _replace(edit: Edit, fields: Payload, lists: dict[str, list[Payload]]) -> No
     if server.payload != state.server.payload:
         edit.tell("GUILD_UPDATE", entities.server_payload(server, roles.values()))
     for bot, member in bots.items():
-        if edit.put(Kind.MEMBER, bot, entities.to_member(member, edit.time)):
-            edit.tell("GUILD_MEMBER_UPDATE", entities.stored_payload(edit.get(Kind.MEMBER, bot)))
+        was, now = state.members.get(bot), entities.to_member(member, edit.time)
+        edit.put(Kind.MEMBER, bot, now)
+        if was is None or was.payload != now.payload:
+            event = "GUILD_MEMBER_ADD" if was is None else "GUILD_MEMBER_UPDATE"
+            edit.tell(event, entities.stored_payload(now))
     for channel in channels:
         put_channel(edit, channel, always_tell=False)
 
     for role_id in sorted(state.roles.keys() - roles.keys()):
         drop_role(edit, role_id)
-    for bot in state.members.keys() - bots.keys():
+    for bot in sorted(state.members.keys() - bots.keys()):
         edit.put(Kind.MEMBER, bot, None)
+        user = entities.stored_payload(state.members[bot])["user"]
+        edit.tell("GUILD_MEMBER_REMOVE", {"user": user})
     for channel_id in state.channels.keys() - {channel.id for channel in channels}:
         edit.put(Kind.CHANNEL, channel_id, None)
