@@ -20,6 +20,7 @@ class Fact:
     time: int
     direct_to: str | None = None
     malformed: bool = False
+    unreadable: bool = False
     misplaced: bool = False
 
     @property
@@ -38,7 +39,6 @@ class Installation:
     declared: int = 0
     joined_at: int = 0
     installed_at: int = 0
-    was_served: bool = False
 
 
 @dataclass
@@ -78,6 +78,12 @@ class Server:
         if until := member.get("communication_disabled_until"):
             self.timed_out[bot] = to_ms(until)
 
+    def forget_strangers(self):
+        """Only a member of the server can be in one of its threads."""
+        for id_, thread in self.threads.items():
+            inside = sorted(self.members.keys() & thread["member_ids"])
+            self.threads[id_] = thread | {"member_ids": inside}
+
     def end_timeouts(self, time):
         self.timed_out = {bot: until for bot, until in self.timed_out.items() if until > time}
 
@@ -112,7 +118,8 @@ def moments_of(placed):
     for offset, fact in placed:
         before = server or Server(fact.server_id)
         now = before.copy()
-        now.end_timeouts(fact.time)
+        if not fact.unreadable:
+            now.end_timeouts(fact.time)
         if now != before:
             moments.append(Moment(offset, fact, before, now))
         server = now.copy()
@@ -124,17 +131,16 @@ def moments_of(placed):
             if fact.type in CHANGING:
                 server.stale, server.parts = True, ()
             outcome = {"refusal": str(refusal)}
-        server.end_timeouts(fact.time)
-        for bot in server.installations:
-            if server.serves(bot):
-                server.amend(bot, was_served=True)
+        if not fact.unreadable:
+            server.end_timeouts(fact.time)
+        server.forget_strangers()
         moments.append(Moment(offset, fact, now, server, **outcome))
     return moments
 
 
 def apply(server, fact):
     type_, data = fact.type, fact.data
-    if fact.malformed:
+    if fact.malformed or fact.unreadable:
         raise RefusedError("malformed")
     if type_ in (Grant.TYPE, Revoke.TYPE, SnapshotRequest.TYPE):
         apply_platform(server, fact)
@@ -144,7 +150,7 @@ def apply(server, fact):
         apply_snapshot(server, data)
     elif fact.direct_to:
         pass
-    elif not server.known:
+    elif not server.known and type_ != "GUILD_DELETE":
         raise RefusedError("unknown_server")
     elif type_ in CHANGING:
         if server.parts:
@@ -158,14 +164,14 @@ def apply_platform(server, fact):
     data, bot = fact.data, str(fact.data["application_id"])
     held = server.installations.get(bot, Installation())
     if fact.type == SnapshotRequest.TYPE:
-        server.amend(bot, declared=held.declared | data["intents"])
+        server.installations[bot] = replace(held, declared=held.declared | data["intents"])
     elif data["generation"] <= held.generation:
         pass
     elif fact.type == Revoke.TYPE:
         server.installations[bot] = replace(held, generation=data["generation"], active=False)
     else:
         if data["since"] != held.since:
-            held = replace(held, active=True, installed_at=fact.time, was_served=False)
+            held = replace(held, active=True, installed_at=fact.time)
         server.installations[bot] = replace(
             held,
             generation=data["generation"],
@@ -204,6 +210,7 @@ def merged(stored, given):
 def apply_change(server, type_, data):
     table = server.threads if type_.startswith("THREAD") else server.channels
     user = data.get("user", {}).get("id")
+    has_overwrites = data.get("permission_overwrites") is not None
     match type_:
         case "GUILD_UPDATE":
             server.fields = merged(server.fields, data)
@@ -218,6 +225,9 @@ def apply_change(server, type_, data):
             server.roles[role["id"]] = merged(server.roles.get(role["id"], {}), role)
         case "GUILD_ROLE_DELETE":
             server.roles.pop(data["role_id"], None)
+            for bot, member in server.members.items():
+                kept = [role for role in member["roles"] if role != data["role_id"]]
+                server.members[bot] = member | {"roles": kept}
         case "CHANNEL_CREATE" | "THREAD_CREATE":
             if type_ == "THREAD_CREATE" and data["parent_id"] not in server.channels:
                 raise RefusedError("unknown_channel")
@@ -235,6 +245,14 @@ def apply_change(server, type_, data):
             server.amend(user, active=False)
         case "GUILD_MEMBER_ADD" | "GUILD_MEMBER_UPDATE":
             pass
+        case "CHANNEL_DELETE" | "THREAD_DELETE" if data["id"] not in table:
+            pass
+        case "CHANNEL_UPDATE" if data["id"] not in table and has_overwrites:
+            if "name" not in data:
+                raise RefusedError("malformed")
+            table[data["id"]] = {"type": 0} | data
+        case "THREAD_UPDATE" if data["id"] not in table:
+            raise RefusedError("malformed")
         case _ if data["id"] not in table:
             raise RefusedError("unknown_channel")
         case "CHANNEL_UPDATE" | "THREAD_UPDATE":

@@ -9,10 +9,15 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardline.schemas.commits import Grant, SnapshotRequest
-from shardline.schemas.flags import ALL_PERMISSIONS, EPHEMERAL_MESSAGE, PRIVILEGED_INTENTS
-from shardline.schemas.flags import Intent as I
-from shardline.schemas.flags import Permission as P
+from shardline.schemas.commits import SnapshotRequest
+from shardline.schemas.flags import (
+    ALL_INTENTS,
+    ALL_PERMISSIONS,
+    EPHEMERAL_MESSAGE,
+    PRIVILEGED_INTENTS,
+)
+from shardline.schemas.flags import Intent as I  # noqa: N817
+from shardline.schemas.flags import Permission as P  # noqa: N817
 
 CANARY = re.compile(rb"canary-[a-z]+-\d+")
 CONTENT = ("content", "embeds", "attachments", "components", "poll", "message_snapshots")
@@ -94,8 +99,6 @@ def permissions(server, bot, channel=None):
                 bits |= int(overwrite["allow"])
         if bot in server.timed_out:
             bits &= P.VIEW_CHANNEL | P.READ_MESSAGE_HISTORY
-        if channel and channel["type"] == VOICE and not bits & P.CONNECT:
-            bits &= ~P.MANAGE_CHANNELS
     granted = server.installations[bot].permissions
     if not granted & P.ADMINISTRATOR:
         bits &= granted
@@ -105,11 +108,14 @@ def permissions(server, bot, channel=None):
 def permissions_in(server, bot, channel_id):
     """Zero if the bot cannot view the channel or thread."""
     if channel_id in server.channels:
-        return permissions(server, bot, server.channels[channel_id])
+        channel = server.channels[channel_id]
+        bits = permissions(server, bot, channel)
+        locked_out = channel["type"] == VOICE and not bits & P.CONNECT
+        return bits & ~P.MANAGE_CHANNELS if locked_out else bits
     thread = server.threads.get(channel_id)
-    if thread is None:
+    if thread is None or thread["parent_id"] not in server.channels:
         return 0
-    bits = permissions_in(server, bot, thread["parent_id"])
+    bits = permissions(server, bot, server.channels[thread["parent_id"]])
     let_in = bot in thread["member_ids"] or bits & P.MANAGE_THREADS
     return bits if thread["type"] != PRIVATE_THREAD or let_in else 0
 
@@ -122,7 +128,7 @@ def active(thread):
     return not thread["thread_metadata"]["archived"]
 
 
-def guild_create(server, bot, **flag):
+def guild_create(server, bot):
     shown = [
         server.fields,
         server.roles,
@@ -130,7 +136,13 @@ def guild_create(server, bot, **flag):
         [thread for thread in visible(server, bot, server.threads).values() if active(thread)],
         server.members[bot],
     ]
-    return dispatch("GUILD_CREATE", {"shown": shown, **flag})
+    return dispatch("GUILD_CREATE", {"shown": shown})
+
+
+def may_quote(message, server, bot):
+    further = message.get("referenced_message")
+    in_view = permissions_in(server, bot, message["channel_id"])
+    return in_view and (not further or may_quote(further, server, bot))
 
 
 def readable(message, server, bot, intents):
@@ -139,7 +151,7 @@ def readable(message, server, bot, intents):
     if not intents & I.MESSAGE_CONTENT and all(person["id"] != bot for person in people):
         out = {name: value for name, value in out.items() if name not in CONTENT}
     quoted = out.pop("referenced_message", None)
-    if quoted and permissions_in(server, bot, quoted["channel_id"]):
+    if quoted and may_quote(quoted, server, bot):
         out["referenced_message"] = readable(quoted, server, bot, intents)
     return out
 
@@ -178,7 +190,7 @@ def channel_news(moment, bot):
             news.append(dispatch("CHANNEL_UPDATE", channel))
     knew, knows = visible(before, bot, before.threads), visible(after, bot, after.threads)
     for id_, thread in knew.items():
-        deleted = (moment.type, named) == ("THREAD_DELETE", id_)
+        deleted = id_ not in after.threads
         if id_ not in knows and thread["parent_id"] in has and (active(thread) or deleted):
             news.append(dispatch("THREAD_DELETE", {"id": id_}))
     for id_, thread in knows.items():
@@ -213,9 +225,10 @@ def member_differences(had, has):
 
 def thread_member_news(moment, bot, intents):
     data = moment.data
-    if not all(permissions_in(state, bot, data["id"]) for state in (moment.before, moment.after)):
+    saw, sees = (permissions_in(state, bot, data["id"]) for state in (moment.before, moment.after))
+    if not saw and not sees:
         return []
-    if intents & I.GUILD_MEMBERS:
+    if sees and intents & I.GUILD_MEMBERS:
         return [dispatch(moment.type, data)]
     added = [member for member in data["added_members"] if member["user_id"] == bot]
     if intents & I.GUILDS and (added or bot in data["removed_member_ids"]):
@@ -229,7 +242,9 @@ def events(moment, bot, intents):
     news = []
     if intents & I.GUILDS:
         if before.fields != after.fields or type_ == "GUILD_UPDATE":
-            news.append(dispatch("GUILD_UPDATE", after.fields | {"all": after.roles}))
+            news.append(
+                dispatch("GUILD_UPDATE", after.fields | {"id": after.id, "all": after.roles})
+            )
         news += role_news(moment) + channel_news(moment, bot)
     if type_ == "GUILD_CREATE":
         for change, member in member_differences(before.members, after.members):
@@ -247,30 +262,35 @@ GONE = dispatch("GUILD_DELETE", {})
 UNAVAILABLE = dispatch("GUILD_DELETE", {"unavailable": True})
 
 
+def answers(moment, bot, session_id):
+    asker = (str(moment.data.get("application_id")), moment.data.get("session_id"))
+    return moment.type == SnapshotRequest.TYPE and asker == (bot, session_id)
+
+
 def notices(moment, bot, session_id):
     """The GUILD_CREATEs and GUILD_DELETEs of one moment."""
     before, after = moment.before, moment.after
     old, new = before.installations.get(bot), after.installations.get(bot)
-    if moment.type == SnapshotRequest.TYPE:
-        if (str(moment.data["application_id"]), moment.data["session_id"]) != (bot, session_id):
-            return []
+    if answers(moment, bot, session_id):
         if after.serves(bot):
-            return [guild_create(after, bot, unavailable=False)]
-        return [UNAVAILABLE if new and new.active else GONE]
+            return [guild_create(after, bot)]
+        return [GONE if new.generation and not new.active else UNAVAILABLE]
     news = []
-    ended = old and old.active and not (new.active and new.since == old.since)
-    narrowed = moment.type == Grant.TYPE and old and new.floor > old.floor
-    if ended:
+    if old and old.active and not new.active:
         news.append(GONE)
-    elif before.serves(bot) and (narrowed or not after.serves(bot)):
+    elif before.serves(bot) and (new.floor > old.floor or not after.serves(bot)):
         news.append(UNAVAILABLE)
     if after.serves(bot) and (news or not before.serves(bot)):
-        again = old and old.was_served and old.since == new.since
-        news.append(guild_create(after, bot, **({"unavailable": False} if again else {})))
+        news.append(guild_create(after, bot))
     return news
 
 
-def owed(moment, bot, intents, session_id=None):
+def usable(moment, bot, intents):
+    held = moment.after.installations[bot]
+    return intents & held.declared & (held.approved | ~PRIVILEGED_INTENTS)
+
+
+def owed(moment, bot, intents, session_id):
     """Notices and events, of which one is empty, for a session that has the server open."""
     if moment.direct_to is not None:
         wanted = moment.direct_to == bot and intents & RULES[moment.type].direct_intent
@@ -278,9 +298,7 @@ def owed(moment, bot, intents, session_id=None):
     told = notices(moment, bot, session_id)
     if told or not moment.after.serves(bot):
         return told, []
-    installation = moment.after.installations[bot]
-    allowed = installation.declared & (installation.approved | ~PRIVILEGED_INTENTS)
-    return [], events(moment, bot, intents & allowed)
+    return [], events(moment, bot, usable(moment, bot, intents))
 
 
 @dataclass(frozen=True)
@@ -298,22 +316,33 @@ class Session:
 
 def expected(session, moments):
     """The dispatches of each moment that has any. `moments` are one server's, or one DM's."""
-    is_open, groups = False, []
+    bot, groups = session.bot, []
+    if not moments or not session.covers(moments[0].after.id):
+        return groups
+    waiting = knows = moments[0].after.id in session.listed
+    is_open = False
     for moment in moments:
-        if not session.covers(moment.after.id):
-            break
-        told, news = owed(moment, session.bot, session.intents, session.id)
-        if told:
-            is_open = told[-1].type == "GUILD_CREATE"
-            news = told if session.intents & I.GUILDS else []
-        elif not is_open and moment.direct_to is None:
+        if waiting and not answers(moment, bot, session.id):
+            continue
+        waiting = False
+        told, news = owed(moment, bot, session.intents, session.id)
+        if not is_open and moment.direct_to is None:
             news = []
-        if news:
+        for notice in told:
+            opens = notice.type == "GUILD_CREATE"
+            if opens and knows:
+                news.append(notice._replace(subject="unavailable: False"))
+            elif opens or knows:
+                news.append(notice)
+            is_open, knows = opens, opens or (knows and notice == UNAVAILABLE)
+        if news and (not told or usable(moment, bot, session.intents) & I.GUILDS):
             groups.append((moment, news))
     return groups
 
 
 def may_be_written(moment, bot):
     """Every canary that a lane may hold for `bot` on account of this moment."""
-    told, news = owed(moment, bot, -1, moment.data.get("session_id"))
-    return {canary for item in told + news for canary in item.canaries}
+    told, news = owed(moment, bot, ALL_INTENTS, moment.data.get("session_id"))
+    if told and usable(moment, bot, ALL_INTENTS) & I.GUILDS:
+        news = told
+    return {canary for item in news for canary in item.canaries}

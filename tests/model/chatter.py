@@ -1,0 +1,97 @@
+"""The part of a scenario that changes no state: messages and the other carried events."""
+
+from shardline.schemas.flags import EPHEMERAL_MESSAGE
+from shardline.schemas.shape import to_timestamp
+from tests.model.history import Fact
+
+
+class Chatter:
+    """The base of `Scenario`, which supplies its dice, ids and canaries."""
+
+    def place(self, chat):
+        return self.new_id() if self.chance(0.02) else self.pick([*chat.channels, *chat.threads])
+
+    def content(self):
+        answer = {"answer_id": 1, "poll_media": {"text": self.canary("answer")}}
+        file = {"id": self.new_id(), "filename": self.canary("file"), "url": self.canary("url")}
+        extras = {
+            "embeds": [{"title": self.canary("embed")}],
+            "attachments": [file],
+            "components": [{"type": 1, "components": [{"type": 2, "label": self.canary("label")}]}],
+            "poll": {"question": {"text": self.canary("poll")}, "answers": [answer]},
+        }
+        return {"content": self.canary("content")} | dict(self.some(extras.items(), 0.15))
+
+    def message(self, channel_id):
+        author = self.pick(self.bots if self.chance(0.15) else self.people)
+        message = self.content() | {
+            "id": self.new_id(),
+            "channel_id": channel_id,
+            "author": self.user(author) | {"global_name": self.canary("author")},
+            "mentions": [self.user(bot) for bot in self.some(self.bots, 0.12)],
+        }
+        if self.chance(0.15):
+            message["message_snapshots"] = [{"message": self.content()}]
+        return message
+
+    def talk(self, chat):
+        message = inner = self.message(self.place(chat))
+        while self.chance(0.3):
+            channel_id = inner["channel_id"] if self.chance(0.5) else self.place(chat)
+            inner["referenced_message"] = self.message(channel_id)
+            inner = inner["referenced_message"]
+        if self.chance(0.08):
+            message |= {"flags": EPHEMERAL_MESSAGE, "application_id": self.pick(self.bots)}
+        self.commit(chat, "MESSAGE_UPDATE" if self.chance(0.2) else "MESSAGE_CREATE", message)
+
+    def anywhere(self, channel_id):
+        """Events that can also happen in a direct message."""
+        here = {"channel_id": channel_id}
+        by = here | {"user_id": self.people[0]}
+        on = by | {"message_id": self.new_id()}
+        return {
+            "MESSAGE_DELETE": here | {"id": self.new_id()},
+            "MESSAGE_REACTION_ADD": on | {"emoji": {"name": self.canary("emoji")}},
+            "MESSAGE_POLL_VOTE_ADD": on | {"answer_id": 1},
+            "TYPING_START": by,
+            "CHANNEL_PINS_UPDATE": here,
+        }
+
+    def happen(self, chat):
+        here, id_ = {"channel_id": self.place(chat)}, {"id": self.new_id()}
+        person, text = self.people[0], self.canary("text")
+        start = {"scheduled_start_time": to_timestamp(self.time), "entity_type": 2}
+        execution = {
+            "action": {"type": 1},
+            "rule_id": self.new_id(),
+            "rule_trigger_type": 1,
+            "user_id": person,
+            "content": self.canary("content"),
+            "matched_content": self.canary("content"),
+        }
+        events = self.anywhere(here["channel_id"]) | {
+            "MESSAGE_DELETE_BULK": here | {"ids": [self.new_id()]},
+            "PRESENCE_UPDATE": {"user": {"id": person}, "status": "idle"},
+            "GUILD_BAN_ADD": {"user": self.user(person)},
+            "GUILD_BAN_REMOVE": {"user": self.user(person)},
+            "GUILD_AUDIT_LOG_ENTRY_CREATE": id_ | {"action_type": 1, "user_id": person},
+            "WEBHOOKS_UPDATE": here,
+            "INVITE_CREATE": here | {"code": text},
+            "VOICE_STATE_UPDATE": self.pick((here, {})) | {"user_id": person},
+            "STAGE_INSTANCE_CREATE": here | id_ | {"topic": text},
+            "GUILD_SCHEDULED_EVENT_CREATE": here | id_ | start | {"name": text},
+            "GUILD_INTEGRATIONS_UPDATE": {},
+            "AUTO_MODERATION_ACTION_EXECUTION": here | execution,
+            "NO_SUCH_EVENT": here,
+        }
+        type_ = self.pick([*events, "INVITE_CREATE", "AUTO_MODERATION_ACTION_EXECUTION"])
+        # Unknown fields are carried, which marks even an event that has no text of its own.
+        self.commit(chat, type_, events[type_] | {"mark": self.canary("mark")})
+
+    def whisper(self, _chat):
+        bot = self.pick(self.bots)
+        channel_id, misplaced = self.direct[bot]
+        events = self.anywhere(channel_id) | {"MESSAGE_CREATE": self.message(channel_id)}
+        type_ = "MESSAGE_CREATE" if self.chance(0.5) else self.pick(events)
+        data = events[type_] | {"mark": self.canary("mark")}
+        self.steps.append(Fact("0", type_, data, self.tick(), direct_to=bot, misplaced=misplaced))

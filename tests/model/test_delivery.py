@@ -1,0 +1,272 @@
+"""Every entitled event arrives once and in order, and no unentitled byte is written.
+
+`MODEL_CASES=5000` makes a long run, and `MODEL_SEED=N MODEL_CASES=1` repeats a failure. With
+`-s` it prints what the cases reached.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import msgspec
+import pytest
+
+from shardline.entitlement import audience
+from shardline.gateway.cursor import Checkpoint, Cursor, Membership
+from shardline.gateway.history import LaneRecord
+from shardline.schemas.records import DEAD_LETTER
+from shardline.schemas.state import STATE
+from shardline.streams import journal, runs, worker
+from shardline.streams.settings import StreamsSettings
+from shardline.topics.tail import Fetched
+from tests.model.evidence import ViolationError, check_lanes, check_session, histories, require
+from tests.model.scenario import Scenario
+from tests.model.simulation import Simulation, undisturbed
+
+USUAL_CASES = 70
+CASES = int(os.environ.get("MODEL_CASES", USUAL_CASES))
+FIRST_SEED = int(os.environ.get("MODEL_SEED", "0"))
+
+STEPS = ("output", "journal", "entries")
+MUST_REACH = [
+    *(f"crash {where} {step}" for where in ("before", "within", "after") for step in STEPS),
+    *(f"pause in {step}" for step in STEPS),
+    *(
+        f"restart, folder {fate}, {log}"
+        for fate in ("kept", "deleted", "outdated")
+        for log in ("compacted", "whole")
+    ),
+    *(f"GUILD_CREATE with unavailable: {flag}" for flag in ("absent", False)),
+    *(f"GUILD_DELETE with unavailable: {flag}" for flag in ("absent", True)),
+    *(
+        f"{kind}_{verb} by a change of access"
+        for kind in ("CHANNEL", "THREAD")
+        for verb in ("CREATE", "DELETE")
+    ),
+    *(
+        f"refused: {reason}"
+        for reason in (
+            "malformed",
+            "unknown_type",
+            "unknown_server",
+            "unknown_channel",
+            "broken_snapshot",
+        )
+    ),
+    "crash before the input offset",
+    "crash within adoption",
+    "send of repair",
+    "compaction after a repair",
+    "journal part",
+    "snapshot part",
+    "forwarded",
+    "forwarded again",
+    "overtaken by an install",
+    "event split over records",
+    "rebuilt cursor",
+    "redaction",
+    "hidden channel",
+    "hidden quote",
+    "ephemeral",
+    "direct",
+    "difference of a snapshot",
+    "end of a timeout",
+    "THREAD_LIST_SYNC",
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """In memory where there is room for that: RocksDB syncs the disk at each of many restarts."""
+    memory = Path("/dev/shm")
+    roomy = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**28
+    with tempfile.TemporaryDirectory(dir=memory if roomy else tmp_path) as name:
+        yield Path(name)
+
+
+def read(session, start, records, rebuild):
+    """A session's numbered frames. Wherever `rebuild` says, it moves to a new cursor."""
+    cursor, frames = Cursor(session.id, session.intents, session.shard, start), []
+    for record in records[start.offset :]:
+        for item in record.items:
+            if any(
+                str(r.application_id) == session.bot for r in record.audiences[item.entry.audience]
+            ):
+                body = cursor.take(item)
+                if body is not None:
+                    frames.append((cursor.sequence, body.plain))
+        cursor.offset = record.offset + 1
+        checkpoint = cursor.checkpoint()
+        if rebuild(checkpoint):
+            stored = msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint)
+            cursor = Cursor(session.id, session.intents, session.shard, stored)
+    return frames
+
+
+def check_sessions(simulation, lanes, moments, homes):
+    seen = simulation.seen
+
+    def sometimes(checkpoint):
+        moves = checkpoint is not None and simulation.random.random() < 0.3
+        seen["event split over records"] += checkpoint is None
+        seen["rebuilt cursor"] += moves
+        return moves
+
+    decoded = {
+        place: [LaneRecord(Fetched(r.offset, r.key, r.value)) for r in records]
+        for place, records in lanes.items()
+    }
+    for session, place, offset, starts in simulation.sessions:
+        awaited = dict.fromkeys(map(int, session.listed), Membership.AWAITED)
+        start = Checkpoint(1, offset, {}, awaited)
+        frames = read(session, start, decoded[place], lambda _: False)
+        numbers = [number for number, _ in frames]
+        require(numbers == list(range(2, len(frames) + 2)), "numbers count up", numbers.__repr__)
+        again = read(session, start, decoded[place], sometimes)
+        require(again == frames, "a rebuilt cursor gives the same numbers", session.__repr__)
+        parsed = [json.loads(b"{" + plain[plain.index(b'"t"') :]) for _, plain in frames]
+        check_session(
+            session,
+            [(frame["t"], frame["d"]) for frame in parsed],
+            moments,
+            lambda key, starts=starts: starts[homes[key]] if starts else (),
+            seen,
+        )
+
+
+def check_refusals(simulation, moments, homes):
+    records = simulation.logs.records[simulation.catalogue.dead_letters.name, 0]
+    letters = {
+        (d.partition, d.offset): d.reason for d in (DEAD_LETTER.decode(r.value) for r in records)
+    }
+    for key, history in moments.items():
+        # Nothing is promised about the reasons for a stale server, whose state is not trusted.
+        for moment in history:
+            fact, seen = moment.fact, simulation.seen
+            if moment.before.stale or fact.unreadable or not (moment.type or moment.refusal):
+                continue
+            reason = letters.get((homes[key], moment.offset))
+            same = reason == moment.refusal or (fact.malformed and reason)
+            require(same, "refusals are as documented", (reason, moment.refusal, fact).__repr__)
+            seen[f"refused: {reason}"] += reason is not None
+            seen["snapshot part"] += "snapshot" in moment.data
+            served = filter(moment.after.serves, moment.after.installations)
+            seen["overtaken by an install"] += any(map(moment.predates, served))
+
+
+def entries(pairs):
+    """The last value of each key, without the journal, which depends on where batches end."""
+    skipped = (b"0/progress/", b"0/part/", b"__faust", b"overtaken/")
+    return {key: value for key, value in pairs if not key.startswith(skipped)}
+
+
+async def check_state(simulation):
+    calm = await undisturbed(simulation.settings, simulation.commits)
+    for partition in simulation.partitions:
+        place = (simulation.catalogue.state.name, partition)
+        wanted = entries((r.key, r.value) for r in calm.records[place])
+        logged = entries((r.key, r.value) for r in simulation.logs.records[place])
+        for name, found in (
+            ("the topic", logged),
+            ("RocksDB", entries(simulation.process.dbs[partition].items())),
+        ):
+            odd = [STATE.decode(value) for _, value in found.items() ^ wanted.items()]
+            require(not odd, "state equals a crash-free run's", (name, odd).__repr__)
+
+
+async def run_case(seed, folder, seen):
+    random = Random(seed)
+    settings = StreamsSettings(
+        kafka="127.0.0.1:9",
+        data_dir=folder / str(seed),
+        partitions=2,
+        delivery_topics=random.randint(1, 2),
+        cached_entries=random.choice((1, 15, 500_000)),
+    )
+    scenario = Scenario(random, random.choice((40, 100, 200)))
+    simulation = Simulation(random, settings, seen, random.choice((0.03, 0.1, 0.2)))
+    with pytest.MonkeyPatch.context() as patch:
+        if random.random() < 0.6:
+            patch.setattr(runs, "PART_BYTES", random.choice((300, 900)))
+            patch.setattr(runs, "RECORD_BYTES", random.choice((2500, 8000)))
+        if random.random() < 0.6:
+            patch.setattr(journal, "PART_BYTES", random.choice((100, 500)))
+        try:
+            await simulation.run(scenario)
+            moments, homes = histories(simulation.commits, simulation.facts)
+            places = map(simulation.catalogue.place_of, range(settings.lanes))
+            lanes = {place: simulation.logs.records[place] for place in places}
+            check_lanes([(p, r.value) for p in lanes for r in lanes[p]], moments, homes)
+            check_sessions(simulation, lanes, moments, homes)
+            check_refusals(simulation, moments, homes)
+            await check_state(simulation)
+        except Exception as error:
+            error.add_note(f"repeat it with MODEL_SEED={seed} MODEL_CASES=1")
+            raise
+        finally:
+            await simulation.close()
+            shutil.rmtree(settings.data_dir)
+    forwarded = [r.headers for records in simulation.commits for r in records if r.headers]
+    seen["forwarded"] += len(forwarded)
+    seen["forwarded again"] += len(forwarded) - len(set(forwarded))
+    seen["commits"] += len(simulation.facts)
+    seen["sessions"] += len(simulation.sessions)
+
+
+async def run_cases(seeds, folder):
+    seen = Counter()
+    for seed in seeds:
+        await run_case(seed, folder, seen)
+    return seen
+
+
+@pytest.mark.timeout(300 + 3 * CASES)
+async def test_sessions_and_lanes_agree_with_the_model_whatever_crashes(folder):
+    seen = await run_cases(range(FIRST_SEED, FIRST_SEED + CASES), folder)
+    print(*(f"{count:>9} {name}" for name, count in sorted(seen.items())), sep="\n")
+    if CASES >= USUAL_CASES:
+        assert {name: seen[name] for name in MUST_REACH if seen[name] < 3} == {}
+
+
+async def test_it_fails_without_the_cursors_deduplication(folder, monkeypatch):
+    take = Cursor.take
+
+    def forgetful(cursor, item):
+        body = take(cursor, item)
+        # It still takes one view of each event, and forgets only that it was further on.
+        if item.mark < cursor._marks.get(item.source, item.mark):
+            del cursor._marks[item.source]
+            return take(cursor, item)
+        return body
+
+    monkeypatch.setattr(Cursor, "take", forgetful)
+    with pytest.raises(ViolationError, match="once and in order"):
+        await run_cases(range(USUAL_CASES), folder)
+
+
+async def test_it_fails_without_the_replay_guard(folder, monkeypatch):
+    monkeypatch.setattr(worker, "read_journal", lambda db: (-1, journal.read_journal(db)[1]))
+    with pytest.raises(ViolationError, match=r"same bytes|unentitled byte"):
+        await run_cases(range(USUAL_CASES), folder)
+
+
+async def test_it_fails_without_the_journal(folder, monkeypatch):
+    monkeypatch.setattr(worker, "read_journal", lambda db: (journal.read_journal(db)[0], []))
+    with pytest.raises(ViolationError):
+        await run_cases(range(USUAL_CASES), folder)
+
+
+async def test_it_fails_without_the_repair(folder, monkeypatch):
+    monkeypatch.setattr(worker.table, "overtaken", lambda db: {})
+    with pytest.raises(ViolationError):
+        await run_cases(range(USUAL_CASES), folder)
+
+
+async def test_it_fails_without_redaction(folder, monkeypatch):
+    monkeypatch.setattr(audience, "redact", lambda _type, payload, _reader: payload)
+    with pytest.raises(ViolationError, match="no unentitled byte on a lane"):
+        await run_cases(range(USUAL_CASES), folder)
