@@ -1,25 +1,27 @@
-"""Every reach into Faust's and aiokafka's private parts, each with its reason.
+"""Every reach into Faust's private parts, each with its reason; aiokafka's are beside it.
 
-Faust keeps what it is good at: the group, co-assigning `commits` with `state`, the RocksDB table
-and its recovery. These subclasses replace what would lose events or cap throughput:
+Faust keeps what it is good at: the group, the RocksDB table and its recovery. These subclasses
+replace what would lose events or cap throughput:
 
-- Its fetch loop makes four tasks for every record. Ours hands the agent one event for each fetch.
+- Its fetch loop makes four tasks for every record. Ours hands the agent one event for each round.
 - It commits an offset once the event is acked, even if the agent raised or a send failed, and it
   stalls at the offset holes that transactions leave. Ours commits what the worker says is safe.
-- Its consumer reads uncommitted records, and crashes the app when a commit fails.
+- Its assignor cannot reserve a partition for a worker, and may leave a new worker without any.
 - Its recovery keeps a key's last record, which may come from a paused former owner.
 """
 
 import asyncio
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
-import aiokafka
 import faust
+import msgspec
 import structlog
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import ConsumerStoppedError, IllegalStateError, KafkaError
+from faust.assignor.client_assignment import ClientAssignment
+from faust.assignor.partition_assignor import PartitionAssignor
 from faust.stores.rocksdb import Store
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, EventT, StoreT
@@ -27,19 +29,20 @@ from faust.types.tuples import Message
 from rocksdict import Rdict
 
 from shardline.streams import table
+from shardline.streams.aiokafka_internals import FAUST_LOG, ConsumerThread, Share
+from shardline.streams.assignment import Member, assign, claimants
 from shardline.streams.batch import Arrival
+from shardline.streams.progress import Progress
+from shardline.streams.settings import StreamsSettings
 from shardline.streams.worker import Worker
+from shardline.topics.catalogue import Catalogue
 from shardline.topics.tail import Fetched
 
 log = structlog.get_logger()
 
-# Faust's services log under their class's module, which would make its chatter ours.
-_FAUST_LOG = logging.getLogger("faust")
-_FETCH_WAIT_MS = 100
-
 
 class Round(Message):
-    """One fetch of `commits`, as the single message that the agent is given."""
+    """A share of each partition of `commits`, as the single message that the agent is given."""
 
     __slots__ = ("arrivals", "assignment", "done")
 
@@ -54,41 +57,46 @@ class Round(Message):
         self.done = asyncio.Event()
 
 
-class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    logger = _FAUST_LOG
+class Assignor(PartitionAssignor):
+    """Gives a worker the same partitions of `commits` and `state`, by `assignment.assign`."""
 
-    def _create_worker_consumer(self, transport: driver.Transport) -> Any:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._isolation_level = "read_committed"
-        # A partition that is left out of one fetch waits for all of it; Faust's takes 1.5 s.
-        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
-        return consumer
+    settings: StreamsSettings
 
-    async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        try:
-            await self._ensure_consumer().commit(
-                {aiokafka.TopicPartition(*tp): offset for tp, offset in offsets.items()}
+    def metadata(self, topics: set[str]) -> Any:
+        member = Member(
+            claims=frozenset(self.settings.own_partitions or ()),
+            held=frozenset(tp.partition for tp in self.assigned_actives()),
+        )
+        # Faust's `on_assignment` insists on getting its own URL back from the group's leader.
+        said = msgspec.json.encode((str(self._url), member))
+        return ConsumerProtocolMemberMetadata(self.version, list(topics), said)
+
+    def _perform_assignment(self, cluster: Any, member_metadata: Mapping[str, Any]) -> Any:
+        members, self._member_urls = {}, {}
+        for name, metadata in member_metadata.items():
+            said = msgspec.json.decode(metadata.user_data, type=tuple[str, Member])
+            self._member_urls[name], members[name] = said
+        count = self.settings.partitions
+        for partition, names in claimants(count, members).items():
+            if len(names) > 1:
+                log.warning(
+                    "several workers claim one partition: one gets it, and the rest stand by",
+                    partition=partition,
+                    workers=len(names),
+                )
+        assignments = {
+            name: ClientAssignment(
+                actives=dict.fromkeys(member_metadata[name].subscription, share) if share else {},
+                standbys={},
             )
-        except KafkaError as error:
-            # It costs a longer replay after the next crash, and nothing else.
-            log.warning("could not commit input offsets", error=type(error).__name__)
-            return False
-        return True
-
-    async def rewind(self, partitions: list[TP]) -> dict[TP, int]:
-        """Seek to the committed offsets, or to the start where there are none."""
-        consumer = self._ensure_consumer()
-        committed = {}
-        for tp in partitions:
-            place = aiokafka.TopicPartition(*tp)
-            committed[tp] = await consumer.committed(place) or 0
-            consumer.seek(place, committed[tp])
-        return committed
+            for name, share in assign(count, members).items()
+        }
+        return self._protocol_assignments(assignments, {}, {}, {})
 
 
 class BatchingConsumer(driver.Consumer):
-    logger = _FAUST_LOG
-    _thread: _ConsumerThread
+    logger = FAUST_LOG
+    _thread: ConsumerThread
     worker: Worker
     commits_topic: str
 
@@ -98,25 +106,54 @@ class BatchingConsumer(driver.Consumer):
         """Rises at each rebalance. A round of an earlier assignment must not be processed."""
         self.working = asyncio.Event()
         """Set while this worker has its partitions, restored and positioned."""
+        self.progress = Progress({})
         self._stored: dict[TP, int] = {}
+        # The numbers of the last assignment that was given, and of the last that was recovered.
+        self._given: int | None = None
+        self._recovered: int | None = None
+        self._retired = False
 
-    def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's check for stuck streams counts single events, which it no longer sees."""
 
+    async def retire(self) -> None:
+        """Finish the round in hand, commit it, and begin no other."""
+        self._retired = True
+        await self._give_up_partitions()
+
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        self.assignment_number += 1
-        self.working.clear()
-        await self._store(await self.worker.release())
+        await self._give_up_partitions()
         await super().on_partitions_revoked(revoked)
 
-    async def _commit_tps(self, tps: Iterable[TP], start_new_transaction: bool) -> bool:
-        return await self._store(self.worker.safe_offsets())
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self._given = self.assignment_number
+        # A recovery that ended after this rebalance began has cleared the flag.
+        self.app.rebalancing = True
+        await super().on_partitions_assigned(assigned, generation_id)
 
-    async def _store(self, safe: Mapping[int, int]) -> bool:
-        offsets = {TP(self.commits_topic, partition): offset for partition, offset in safe.items()}
+    async def perform_seek(self) -> None:
+        """The last step of a recovery. Ours seeks later: see `_take_up_partitions`."""
+        self._recovered = self._given
+
+    async def _give_up_partitions(self) -> None:
+        self.assignment_number += 1
+        self.working.clear()
+        progress, self.progress = self.progress, Progress({})
+        progress.close()
+        await self._store(await self.worker.release(), progress)
+
+    async def _commit_tps(self, tps: Iterable[TP], start_new_transaction: bool) -> bool:
+        return await self._store(self.worker.safe_offsets(), self.progress)
+
+    async def _store(self, safe: Mapping[int, int], progress: Progress) -> bool:
+        # The worker never sees transaction markers or expired offsets, so it stops before them.
+        offsets = {
+            TP(self.commits_topic, partition): max(offset, progress.offsets.get(partition, 0))
+            for partition, offset in safe.items()
+        }
         offsets = {tp: offset for tp, offset in offsets.items() if offset > self._stored.get(tp, 0)}
         stored = bool(offsets) and await self._commit(offsets)
         if stored:
@@ -126,29 +163,40 @@ class BatchingConsumer(driver.Consumer):
     async def _drain_messages(self, fetcher: Any) -> None:
         try:
             while not (self.should_stop or fetcher.should_stop):
-                if not self.working.is_set() and not self.app.rebalancing:
-                    await self._take_up_partitions()
-                # Commits fetched at any other time are dropped: the rewind brings them again.
-                assignment = self.assignment_number if self.working.is_set() else None
-                await self._hand_over(await self._fetch(), assignment)
+                try:
+                    if self.working.is_set():
+                        await self._work()
+                    elif self._is_recovered():
+                        await self._take_up_partitions()
+                    else:
+                        await self._feed_recovery()
+                except KafkaError as error:
+                    if not error.retriable:
+                        raise
+                    await self.sleep(0.2)
         except (asyncio.CancelledError, ConsumerStoppedError):
             if not self.app.should_stop:
                 raise
 
-    async def _fetch(self) -> Mapping[TP, list[Any]]:
+    def _is_recovered(self) -> bool:
+        if self._retired or self.app.rebalancing or self._given != self.assignment_number:
+            return False
+        return self._recovered == self._given or not self.assignment()
+
+    async def _feed_recovery(self) -> None:
         if not self.flow_active:
             await self.wait(self.can_resume_flow)  # type: ignore[arg-type]
-        active = self._get_active_partitions()
-        if not active:
-            await self.sleep(0.05)
-            return {}
-        try:
-            return await self._getmany(active, 0.5 if self.working.is_set() else 0.05)
-        except KafkaError as error:
-            if not error.retriable:
-                raise
-            await self.sleep(0.2)
-            return {}
+        changelogs = {tp for tp in self._get_active_partitions() if tp.topic != self.commits_topic}
+        assignment = self.assignment_number
+        # A fetch that waited could outlast a rebalance, and swallow the next recovery's records.
+        fetched = await self._getmany(changelogs, 0) if changelogs else {}
+        if not fetched:
+            await self.sleep(0.01)
+        for tp, records in fetched.items():
+            for record in records:
+                if not self.flow_active or assignment != self.assignment_number:
+                    return
+                await self.callback(self._to_message(tp, record))
 
     async def _take_up_partitions(self) -> None:
         assignment = self.assignment_number
@@ -156,32 +204,34 @@ class BatchingConsumer(driver.Consumer):
         try:
             stored = await self._thread.call_thread(self._thread.rewind, mine)
         except (IllegalStateError, KafkaError):
-            return  # another rebalance, or no broker: the loop tries again
+            await self.sleep(0.05)  # another rebalance, or no broker: the loop tries again
+            return
         if assignment != self.assignment_number:
             return
         self._stored = stored
+        self.progress = Progress({tp.partition: offset for tp, offset in stored.items()})
         if mine:
             await self._run_round({tp.partition: [] for tp in mine}, assignment)
         if assignment == self.assignment_number:
+            log.info("working", partitions=[tp.partition for tp in mine])
             self.working.set()
 
-    async def _hand_over(self, fetched: Mapping[TP, list[Any]], assignment: int | None) -> None:
-        arrivals = {}
-        for tp, records in fetched.items():
-            if tp.topic == self.commits_topic:
-                arrivals[tp.partition] = [
-                    Arrival(r.offset, max(r.timestamp or 0, 0), r.key, r.value or b"", r.headers)
-                    for r in records
-                ]
-                continue
-            for record in records:
-                if not self.flow_active:
-                    break
-                await self.callback(self._to_message(tp, record))
-        if arrivals and assignment is not None and assignment == self.assignment_number:
-            await self._run_round(arrivals, assignment)
+    async def _work(self) -> None:
+        assignment, progress = self.assignment_number, self.progress
+        mine = [TP(self.commits_topic, partition) for partition in progress.offsets]
+        shares: dict[int, Share] = await self._thread.call_thread(self._thread.shares, mine, 0.5)
+        if assignment != self.assignment_number:
+            return  # the next owner's rewind brings these commits again
+        if not shares:
+            await self.sleep(0.02)
+            return
+        progress.begin(shares, self.worker.safe_offsets())
+        arrivals = {number: share.arrivals for number, share in shares.items() if share.arrivals}
+        done = not arrivals or await self._run_round(arrivals, assignment)
+        if done and assignment == self.assignment_number:
+            progress.finish(shares)
 
-    async def _run_round(self, arrivals: dict[int, list[Arrival]], assignment: int) -> None:
+    async def _run_round(self, arrivals: dict[int, list[Arrival]], assignment: int) -> bool:
         tp = TP(self.commits_topic, next(iter(arrivals)))
         message = Round(tp, self.app.consumer_generation_id, arrivals, assignment)
         await self.callback(message)
@@ -192,7 +242,8 @@ class BatchingConsumer(driver.Consumer):
                     await message.done.wait()
             except TimeoutError:
                 if self.should_stop:
-                    return
+                    break
+        return message.done.is_set()
 
 
 class _Transport(driver.Transport):
@@ -200,7 +251,7 @@ class _Transport(driver.Transport):
 
 
 class _KeepHighestStore(Store):
-    logger = _FAUST_LOG
+    logger = FAUST_LOG
     in_use: Callable[[int], bool]
 
     def apply_changelog_batch(
@@ -219,7 +270,7 @@ class _KeepHighestStore(Store):
 class StateTable(faust.Table):  # type: ignore[type-arg]
     """The worker writes it itself: Faust's `table[key] = value` never learns of a failed send."""
 
-    logger = _FAUST_LOG
+    logger = FAUST_LOG
 
     def _new_store(self) -> StoreT[Any, Any]:
         return _KeepHighestStore(
@@ -235,12 +286,15 @@ class StateTable(faust.Table):  # type: ignore[type-arg]
         return db
 
 
-def attach(app: faust.App, state: StateTable, worker: Worker, commits: str) -> BatchingConsumer:
+def attach(
+    app: faust.App, state: StateTable, worker: Worker, settings: StreamsSettings
+) -> BatchingConsumer:
     """Call before the app starts."""
     app.transport = _Transport(app.conf.broker_consumer, app, loop=app.loop)
     consumer = app.consumer
     assert isinstance(consumer, BatchingConsumer)
-    consumer.worker, consumer.commits_topic = worker, commits
+    consumer.worker, consumer.commits_topic = worker, Catalogue(settings).commits.name
+    cast(Assignor, app.assignor).settings = settings
     state.rocks.in_use = worker.owns
     return consumer
 

@@ -12,7 +12,14 @@ import structlog
 from filelock import FileLock, Timeout
 
 from shardline.schemas.faults import ShardlineError
-from shardline.streams.faust_internals import BatchingConsumer, Round, StateTable, attach, crashed
+from shardline.streams.faust_internals import (
+    Assignor,
+    BatchingConsumer,
+    Round,
+    StateTable,
+    attach,
+    crashed,
+)
 from shardline.streams.settings import StreamsSettings
 from shardline.streams.worker import Worker
 from shardline.telemetry.jobs import raise_when, running
@@ -24,6 +31,7 @@ from shardline.topics.tail import Archive, ReadError
 log = structlog.get_logger()
 
 _REPAIR_SECONDS = 2
+_FINISH_SECONDS = 5
 _STOP_SECONDS = 10
 _MEGABYTE = 1024 * 1024
 
@@ -36,6 +44,11 @@ class Streams:
     def working(self) -> bool:
         """False during a rebalance or a recovery."""
         return self._consumer.working.is_set()
+
+    @property
+    def partitions(self) -> list[int]:
+        """Those that it is working on."""
+        return sorted(self._consumer.progress.offsets) if self.working else []
 
 
 @asynccontextmanager
@@ -82,8 +95,8 @@ async def open_streams(settings: StreamsSettings) -> AsyncIterator[Streams]:
         archive = await stack.enter_async_context(Archive(settings))
         worker = Worker(settings, producer, archive, state.open_db)
         app.finalize()
-        consumer = attach(app, state, worker, catalogue.commits.name)
-        stack.push_async_callback(_stop, app, worker)
+        consumer = attach(app, state, worker, settings)
+        stack.push_async_callback(_stop, app, consumer, worker)
         await stack.enter_async_context(running(raise_when(failure), _watch(app), _repair(worker)))
         await app.start()
         await consumer.working.wait()
@@ -96,6 +109,7 @@ def _app(settings: StreamsSettings, directory: Path) -> faust.App:
         broker=[f"kafka://{address}" for address in settings.kafka.split(",")],
         store="rocksdb://",
         Table=StateTable,
+        PartitionAssignor=Assignor,
         datadir=directory,
         loop=asyncio.get_running_loop(),
         # Faust's web server would show the table to anyone, on every interface.
@@ -103,7 +117,6 @@ def _app(settings: StreamsSettings, directory: Path) -> faust.App:
         topic_allow_declare=False,
         topic_disable_leader=True,
         topic_partitions=settings.partitions,
-        # With standbys, Faust's assignor may leave a new worker without any work.
         table_standby_replicas=0,
         stream_wait_empty=False,
         broker_client_id="shardline-streams",
@@ -112,7 +125,7 @@ def _app(settings: StreamsSettings, directory: Path) -> faust.App:
         broker_heartbeat_interval=min(1.0, settings.worker_timeout / 6),
         broker_request_timeout=max(40.0, settings.worker_timeout),
         broker_rebalance_timeout=30.0,
-        # It bounds what one busy partition adds to a round, and so how long the others wait.
+        # The compressed bytes of one partition that may wait in memory for their rounds.
         consumer_max_fetch_size=_MEGABYTE,
         worker_redirect_stdouts=False,
     )
@@ -147,10 +160,16 @@ async def _repair(worker: Worker) -> None:
             await worker.repair()
 
 
-async def _stop(app: faust.App, worker: Worker) -> None:
+async def _stop(app: faust.App, consumer: BatchingConsumer, worker: Worker) -> None:
+    try:
+        # Faust would cancel the round in hand, and the next owner would write it again.
+        async with asyncio.timeout(_FINISH_SECONDS):
+            await consumer.retire()
+    except TimeoutError:
+        log.warning("the stream worker could not finish its last batch, which will be replayed")
     try:
         async with asyncio.timeout(_STOP_SECONDS):
             await app.stop()
             await worker.release()
     except TimeoutError:
-        log.warning("the stream worker did not stop in time; its last batch will be replayed")
+        log.warning("the stream worker did not leave its group in time")

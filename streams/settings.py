@@ -1,8 +1,9 @@
 """The stream worker's settings."""
 
+import re
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from shardline.topics.settings import KafkaSettings
 
@@ -14,3 +15,22 @@ class StreamsSettings(KafkaSettings):
     """Roles, channels, members and installations that a worker keeps decoded in memory."""
     worker_timeout: float = Field(6, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
+    own_partitions: tuple[int, ...] | None = None
+    """Partitions that this worker keeps to itself: `3,7` in a variable, `[3, 7]` in a file."""
+
+    @field_validator("own_partitions", mode="before")
+    @classmethod
+    def _partition_numbers(cls, value: object, info: ValidationInfo) -> tuple[int, ...] | None:
+        if value is None:
+            return None
+        if isinstance(value, str):
+            words = [word.strip() for word in value.split(",") if word.strip()]
+            value = [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words]
+        given = value if isinstance(value, list | tuple) else [value]
+        numbers = [each for each in given if type(each) is int]
+        if len(numbers) < len(given):
+            raise ValueError("expected partition numbers, such as 3,7")
+        count = info.data.get("partitions")
+        if count is not None and not all(0 <= number < count for number in numbers):
+            raise ValueError(f"the partitions are numbered from 0 to {count - 1}")
+        return tuple(sorted(set(numbers))) or None
