@@ -57,7 +57,7 @@ class Verdict:
     def faults(self) -> dict[str, int]:
         return {name: count for name in FAULTS if (count := getattr(self, name))}
 
-    def _blame(self, fault: str, bot: int, server: int, number: int | None = None) -> None:
+    def blame(self, fault: str, bot: int, server: int, number: object = None) -> None:
         setattr(self, fault, getattr(self, fault) + 1)
         if getattr(self, fault) <= _EXAMPLES:
             which = "" if number is None else f", message {number}"
@@ -160,7 +160,7 @@ class _Pair:
             self._blame("unannounced" if Kind.READY in kinds else "lost", number)
 
     def _blame(self, fault: str, number: int | None = None) -> None:
-        self.verdict._blame(fault, self.bot.application_id, self.server, number)
+        self.verdict.blame(fault, self.bot.application_id, self.server, number)
 
 
 def _breaks(notes: Iterable[Note], server: int) -> list[_Break]:

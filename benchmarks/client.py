@@ -90,6 +90,16 @@ class Client:
         self._connecting = asyncio.create_task(self._connect(port))
         self._connecting.add_done_callback(asyncio.Task.result)
 
+    def drop(self) -> None:
+        """Gives up the socket and keeps the session."""
+        if self._connecting is None:
+            self._leave("dropped")
+
+    def leave(self) -> None:
+        """Gives up the socket, and stays away until `connect`."""
+        self._leave("went away")
+        self._timers.pop("retry").cancel()
+
     def read_at(self, rate: float | None) -> None:
         self.read_rate = rate
         if self._socket is not None and self._connecting is None:

@@ -44,7 +44,7 @@ class RoleProcess:
         self.data_dir = folder / "data"
         self.settings = {"port": port, "ops_port": ops_port, "data_dir": self.data_dir, **settings}
         """Each becomes a `SHARDLINE_*` variable. A change counts from the next start."""
-        self._folder, self._entry = folder, entry
+        self._folder, self.entry = folder, entry
         self._child: Child | None = None
         self._ended_on_purpose = False
 
@@ -129,7 +129,7 @@ class RoleProcess:
         self._folder.mkdir(exist_ok=True)
         self._ended_on_purpose = False
         self._child = Child(
-            ["env", *inherited, *own, sys.executable, *self._entry, "run", self.role],
+            ["env", *inherited, *own, sys.executable, *self.entry, "run", self.role],
             directory=ROOT,
             log=self.log,
             # An orphan must not drain, and may be paused.

@@ -45,6 +45,18 @@ class Hive:
     async def join(self, ports: Sequence[int], at_once: int) -> None:
         self._joining = asyncio.create_task(self._join(ports, at_once))
 
+    async def connect(self, application_ids: set[int]) -> None:
+        for application_id in application_ids & self._clients.keys():
+            self._clients[application_id].connect()
+
+    async def drop(self, application_ids: set[int]) -> None:
+        for application_id in application_ids & self._clients.keys():
+            self._clients[application_id].drop()
+
+    async def leave(self, application_ids: set[int]) -> None:
+        for application_id in application_ids & self._clients.keys():
+            self._clients[application_id].leave()
+
     async def read_at(self, application_id: int, rate: float | None) -> None:
         if application_id in self._clients:
             self._clients[application_id].read_at(rate)
@@ -79,6 +91,21 @@ class Swarm:
         """Where bots may reconnect. Each tries the gateway that its READY named first."""
         ports = [gateway.port for gateway in gateways]
         await asyncio.gather(*(hive.call(Hive.route, ports) for hive in self._hives))
+
+    async def connect(self, bots: Sequence[Bot]) -> None:
+        """In place of `join`, after `route`: these bots connect at once, and nobody waits."""
+        ids = {bot.id for bot in bots}
+        await asyncio.gather(*(hive.call(Hive.connect, ids) for hive in self._hives))
+
+    async def drop(self, bots: Sequence[Bot]) -> None:
+        """These bots lose their sockets, and come back to resume."""
+        ids = {bot.id for bot in bots}
+        await asyncio.gather(*(hive.call(Hive.drop, ids) for hive in self._hives))
+
+    async def leave(self, bots: Sequence[Bot]) -> None:
+        """These bots close their sockets, and resume only at `connect`."""
+        ids = {bot.id for bot in bots}
+        await asyncio.gather(*(hive.call(Hive.leave, ids) for hive in self._hives))
 
     async def read_at(self, bot: Bot, rate: float | None) -> None:
         """Bytes a second; 0 stops its reading, and None frees it. It goes on with heartbeats."""
