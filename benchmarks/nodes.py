@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from benchmarks.cluster import Cluster
 from benchmarks.processes import RoleProcess
 from benchmarks.swarm import SOCKETS_PER_PROCESS
-from benchmarks.waiting import together
 
 UNTHROTTLED = {"identify_rate": 0, "identify_interval": 0}
 
@@ -16,8 +15,8 @@ def add_node(cluster: Cluster, sessions: int, **settings: object) -> list[RolePr
     return [cluster.add("gateway", **settings) for _ in range(count)]
 
 
-async def start_node(node: Sequence[RoleProcess]) -> None:
-    await together(*(process.start() for process in node))
+def cpu_seconds(node: Sequence[RoleProcess]) -> float:
+    return sum(process.cpu_seconds() for process in node)
 
 
 def kill_node(node: Sequence[RoleProcess], meanwhile: Callable[[], None] = lambda: None) -> None:

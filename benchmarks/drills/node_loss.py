@@ -12,7 +12,7 @@ from benchmarks.cluster import Site, open_cluster
 from benchmarks.drill import Report
 from benchmarks.figures import spread
 from benchmarks.load import open_load
-from benchmarks.nodes import UNTHROTTLED, add_node, kill_node
+from benchmarks.nodes import UNTHROTTLED, add_node, cpu_seconds, kill_node
 from benchmarks.records import Kind, delays
 from benchmarks.seeding import round_robin, seed
 from benchmarks.swarm import open_swarm
@@ -55,8 +55,9 @@ async def run(options: Options, site: Site, report: Report) -> None:
             open_load(cluster, world.servers) as load,
         ):
             say(f"filling a node of {len(doomed)} processes")
+            cpu = cpu_seconds(doomed)
             await swarm.join(doomed)
-            say("the node is full")
+            report.note(gateway_cpu_ms_per_identify=(cpu_seconds(doomed) - cpu) * 1000 / sessions)
             began = time.monotonic()
             await load.start(options.rate)
             await asyncio.sleep(options.before)
@@ -64,6 +65,7 @@ async def run(options: Options, site: Site, report: Report) -> None:
             memory = sum(process.resident_bytes() for process in doomed)
             await swarm.route([*doomed, *survivor])
             before, killed = await swarm.counts(), time.monotonic()
+            cpu = cpu_seconds(survivor)
             kill_node(doomed)
             say("killed the node")
             await swarm.reaches(
@@ -72,6 +74,7 @@ async def run(options: Options, site: Site, report: Report) -> None:
                 ),
                 RESUME_SECONDS + 30,
             )
+            report.note(gateway_cpu_ms_per_resume=(cpu_seconds(survivor) - cpu) * 1000 / sessions)
             await asyncio.sleep(options.after)
             verdict, records = await swarm.settle(ledger := await load.stop(), world.entitlements())
             counts = await swarm.counts()
