@@ -24,6 +24,7 @@ BEGINNING = int(confluent_kafka.OFFSET_BEGINNING)
 
 _LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _RETRY_SECONDS = 0.1
+_METADATA_SECONDS = 1
 _BATCH_RECORDS = 500
 _QUEUE_KILOBYTES = 16 * 1024
 
@@ -212,9 +213,17 @@ class Archive:
         ends = {}
         for place, result in zip(answers, results, strict=True):
             if isinstance(result, BaseException):
+                # Negative codes are the client's own: no broker answered, so none can be asked.
+                if isinstance(result, KafkaException) and result.args[0].code() > 0:
+                    await self._learn_leaders(place.topic)
                 raise ReadError(f"Kafka did not say where {place.topic} ends: {result}")
             ends[place.topic, place.partition] = result.offset
         return ends
+
+    async def _learn_leaders(self, topic: str) -> None:
+        """After an election the admin client goes on sending the old epoch, which is refused."""
+        with contextlib.suppress(KafkaException):
+            await asyncio.to_thread(self._admin.list_topics, topic, timeout=_METADATA_SECONDS)
 
     async def read(self, place: Place, start: int, end: int, most_bytes: int) -> list[Fetched]:
         """Records from `start` up to `end`, stopping once they exceed `most_bytes`.
