@@ -203,8 +203,10 @@ def apply_snapshot(server, data):
 
 
 def merged(stored, given):
+    """A field that was cleared is the same as one that was never set."""
     clearable = ("topic", "nick", "communication_disabled_until")
-    return stored | {k: v for k, v in given.items() if v is not None or k in clearable}
+    both = stored | {k: v for k, v in given.items() if v is not None or k in clearable}
+    return {name: value for name, value in both.items() if value is not None}
 
 
 def apply_change(server, type_, data):
