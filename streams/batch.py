@@ -244,7 +244,9 @@ class Batch:
             Record(self._catalogue.dead_letters.name, key, DEAD_LETTER.encode(letter))
         )
         metrics.COMMITS_REFUSED.labels(reason.value).inc()
-        _log_refusal(letter)
+        log.warning(
+            "refused a commit", reason=reason.value, detail=detail, type=type_, server_id=server_id
+        )
         return reason
 
 
@@ -255,20 +257,3 @@ def _origin(arrival: Arrival) -> tuple[int, int, int] | None:
             if len(fields) == 3 and all(f.isdigit() and len(f) <= 18 for f in fields):
                 return int(fields[0]), int(fields[1]), int(fields[2])
     return None
-
-
-_last_logged: dict[str, int] = {}
-
-
-def _log_refusal(letter: DeadLetter) -> None:
-    """At most one line a second for each reason: `dead-letters` has them all."""
-    second = letter.time // 1000
-    if _last_logged.get(letter.reason) != second:
-        _last_logged[letter.reason] = second
-        log.warning(
-            "refused a commit",
-            reason=letter.reason,
-            detail=letter.detail,
-            type=letter.type,
-            server_id=letter.server_id,
-        )

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from typing import Literal
 
 import structlog
@@ -9,6 +10,27 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 Level = Literal["debug", "info", "warning", "error"]
 Format = Literal["text", "json"]
+
+
+class Repeats(logging.Filter):
+    """Lets each warning or error through ten times in ten seconds: an outage repeats them."""
+
+    _MOST, _SECONDS = 10, 10
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._period = 0.0
+        self._counts: Counter[object] = Counter()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        if (period := record.created // self._SECONDS) != self._period:
+            self._period, self._counts = period, Counter()
+        said = record.msg
+        kind = said["event"] if isinstance(said, dict) else (record.pathname, record.lineno)
+        self._counts[kind] += 1
+        return self._counts[kind] <= self._MOST
 
 
 def _is_not_a_bad_request(record: logging.LogRecord) -> bool:
@@ -39,6 +61,7 @@ def configure_logs(level: Level = "info", form: Format = "text") -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
     )
     handler = logging.StreamHandler(sys.stderr)
+    handler.addFilter(Repeats())
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=shared,
