@@ -1,8 +1,9 @@
 """IDENTIFY and RESUME: deciding whether a socket gets a session, and building it."""
 
+import asyncio
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redis.exceptions import RedisError
 
@@ -32,6 +33,8 @@ from shardline.topics.tail import ExpiredError, ReadError
 
 _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 _READY_SEQUENCE = 1
+# More would time out together while they wait for a connection to Redis, and all come back.
+_RESUMES_AT_ONCE = 128
 
 
 class RefusedError(Exception):
@@ -52,6 +55,9 @@ class Admission:
     producer: Producer
     throttle: Throttle
     activity: ActivityLog
+    _resuming: asyncio.Semaphore = field(
+        init=False, default_factory=lambda: asyncio.Semaphore(_RESUMES_AT_ONCE)
+    )
 
     async def identify(
         self, command: Identify, link: Link, version: int, address: str
@@ -70,7 +76,8 @@ class Admission:
         It never asks the registry, and a refusal leaves the real session as it was.
         """
         try:
-            return await self._resume(command, link)
+            async with self._resuming:
+                return await self._resume(command, link)
         except (RedisError, ReadError):
             # The session may be sound, so op 9 would throw it away for nothing.
             raise ProtocolError(CloseCode.UNKNOWN_ERROR, "cannot resume now: try again") from None
