@@ -16,6 +16,8 @@ from aiohttp import web
 from shardline.schemas.faults import ShardlineError
 
 _BACKLOG = 4096
+_ACCEPTS_A_TURN = 128
+_SECONDS_WITHOUT_FILES = 0.5
 
 
 def allow_open_files() -> None:
@@ -38,13 +40,67 @@ def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
         raise ShardlineError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
+class _Site(web.BaseSite):
+    """uvloop accepts one connection in each turn of the loop: only a few a second when busy."""
+
+    def __init__(self, runner: web.BaseRunner, listener: socket.socket) -> None:
+        super().__init__(runner)
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._adopting: set[asyncio.Task[None]] = set()
+
+    @property
+    def name(self) -> str:
+        return repr(self._listener)
+
+    async def start(self) -> None:
+        await super().start()
+        self._listener.setblocking(False)
+        self._watch()
+
+    async def stop(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._loop.remove_reader(self._listener.fileno())
+            self._listener.close()
+        if self._adopting:
+            await asyncio.wait(self._adopting)
+        await super().stop()
+
+    def _watch(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_A_TURN):
+            try:
+                accepted, _address = self._listener.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:
+                # Out of files. The listener stays readable, so watching it would spin.
+                self._loop.remove_reader(self._listener.fileno())
+                self._loop.call_later(_SECONDS_WITHOUT_FILES, self._watch)
+                return
+            task = self._loop.create_task(self._adopt(accepted))
+            self._adopting.add(task)
+            task.add_done_callback(self._adopting.discard)
+
+    async def _adopt(self, accepted: socket.socket) -> None:
+        assert self._runner.server is not None
+        try:
+            accepted.setblocking(False)
+            await self._loop.connect_accepted_socket(self._runner.server, accepted)
+        except OSError:
+            accepted.close()
+
+
 @asynccontextmanager
-async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[web.SockSite]:
+async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[web.BaseSite]:
     # No access log: paths will hold webhook and interaction tokens.
     runner = web.AppRunner(app, access_log=None, handle_signals=False, shutdown_timeout=2)
     await runner.setup()
     try:
-        site = web.SockSite(runner, listener, backlog=_BACKLOG)
+        site = _Site(runner, listener)
         await site.start()
         yield site
     finally:
