@@ -65,7 +65,10 @@ async def serve_socket(node: Node, request: web.Request) -> web.StreamResponse:
     )
     if not socket.can_prepare(request):
         return web.Response(status=426, text="This is the gateway. Connect with a WebSocket.\n")
-    writer = await socket.prepare(request)
+    try:
+        writer = await socket.prepare(request)
+    except ConnectionError:  # the bot gave up waiting
+        return web.Response(status=400)
     if request.transport is not None:
         await _Connection(node, request, Link(request.transport, writer)).run(socket)
     return socket
