@@ -24,7 +24,7 @@ SOCKETS_PER_PROCESS = 15_000
 
 _BOTS_PER_ADDRESS = 1000
 _FIRST_ADDRESS = IPv4Address("127.0.0.2")
-_JOINING_AT_ONCE = 200
+_JOINING_PER_GATEWAY = 50
 _REPORT_SECONDS = 10
 
 
@@ -82,7 +82,8 @@ class Swarm:
     async def join(self, gateways: Sequence[RoleProcess], seconds: float = 600) -> None:
         """Spreads the bots evenly over `gateways`, as fast as they are served, and waits."""
         await self.route(gateways)
-        ports, at_once = [g.port for g in gateways], math.ceil(_JOINING_AT_ONCE / len(self._hives))
+        ports = [gateway.port for gateway in gateways]
+        at_once = math.ceil(_JOINING_PER_GATEWAY * len(ports) / len(self._hives))
         await asyncio.gather(*(hive.call(Hive.join, ports, at_once) for hive in self._hives))
         if not await self.reaches(lambda counts: counts["served"] == self.size, seconds):
             raise ShardlineError(f"not every bot was served: {dict(await self.counts())}")
