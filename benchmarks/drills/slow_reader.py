@@ -23,6 +23,7 @@ from benchmarks.waiting import say, until
 
 P99_SHARE, P99_MS = 0.1, 5
 MEMORY_SHARE = 0.1
+PROMISED_P99_MS = 800
 
 _SLOW_SHARE = 0.01
 _SAMPLE_SECONDS = 0.25
@@ -58,7 +59,7 @@ async def run(options: Options, site: Site, report: Report) -> None:
     async with open_cluster(site) as cluster:
         world = await seed(cluster, 1, round_robin(options.neighbours + 2, 1))
         stopped, slow, *others = world.bots
-        cluster.add("streams")
+        worker = cluster.add("streams")
         gateway = cluster.add("gateway", buffer_events=options.buffer_events, **UNTHROTTLED)
         await cluster.start()
         readings: list[_Reading] = []
@@ -85,8 +86,10 @@ async def run(options: Options, site: Site, report: Report) -> None:
             await neighbours.reaches(lambda now: now["messages"] > 0, 60)
             await asyncio.sleep(options.warm_up)
             say("the neighbours alone")
-            alone_from = time.monotonic()
+            alone_from, cpu = time.monotonic(), {p: p.cpu_seconds() for p in (worker, gateway)}
             await watch(alone_from + options.seconds)
+            took = time.monotonic() - alone_from
+            report.note(cores_alone={p.role: (p.cpu_seconds() - cpu[p]) / took for p in cpu})
 
             say("one bot stops, and one reads at 1%")
             beside_from, counts = time.monotonic(), await neighbours.counts()
@@ -131,6 +134,10 @@ async def run(options: Options, site: Site, report: Report) -> None:
     for name, record in zip(("stopped", "slow"), far, strict=True):
         _judge_laggard(name, record, ledger[world.servers[0].id], closed_by, options, report)
     report.require(not any(r.noted(Kind.CLOSED) for r in near), "a neighbour was closed")
+    report.require_timing(
+        alone.p99 <= PROMISED_P99_MS,
+        f"the machine did not keep up, so there is nothing to compare: p99 {alone.p99} ms alone",
+    )
     report.require_timing(
         beside.p99 <= alone.p99 + max(alone.p99 * P99_SHARE, P99_MS),
         f"the neighbours' p99 rose from {alone.p99} to {beside.p99} ms",
