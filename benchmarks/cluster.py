@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-import psycopg
 import redis
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
-from sqlalchemy import make_url
 
 from benchmarks.janitor import scratch_folder
-from benchmarks.postgres import LocalPostgres
+from benchmarks.postgres import Databases, LocalPostgres
 from benchmarks.processes import ENTRY, RoleProcess
 from benchmarks.waiting import together
 from shardline.registry.settings import RegistrySettings
@@ -129,11 +127,11 @@ class Cluster:
         if self.postgres is not None:
             await asyncio.to_thread(self.postgres.start)
         url = self.postgres.url() if self.postgres else str(self.site.postgres)
-        _execute(url, f"CREATE DATABASE {self._name}")
+        databases = Databases(url)
+        name = databases.create()
         if self.postgres is None:
-            stack.callback(_execute, url, f"DROP DATABASE {self._name} WITH (FORCE)")
-        own = make_url(url).set(database=self._name)
-        self.settings["database"] = own.render_as_string(hide_password=False)
+            stack.callback(databases.drop, name)
+        self.settings["database"] = databases.url(name)
         async with open_registry(self.registry_settings):
             pass
 
@@ -181,8 +179,3 @@ async def open_cluster(site: Site, **settings: object) -> AsyncIterator[Cluster]
 
 def _gateway_url(port: int) -> str:
     return f"ws://{LOOPBACK}:{port}/gateway"
-
-
-def _execute(url: str, statement: str) -> None:
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(statement)

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 from psycopg import sql
@@ -37,6 +38,30 @@ def postgres_directory() -> Iterator[Path]:
         yield Path(directory)
 
 
+class Databases:
+    """Makes and drops databases on a running server."""
+
+    def __init__(self, url: str) -> None:
+        self._url = urlsplit(url)
+        self.port = self._url.port
+
+    def url(self, database: str | None = None) -> str:
+        return (self._url._replace(path=f"/{database}") if database else self._url).geturl()
+
+    def create(self) -> str:
+        """Creates an empty database and returns its name."""
+        name = f"test_{secrets.token_hex(6)}"
+        self._execute("CREATE DATABASE {}", name)
+        return name
+
+    def drop(self, name: str) -> None:
+        self._execute("DROP DATABASE {} WITH (FORCE)", name)
+
+    def _execute(self, statement: str, name: str) -> None:
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(sql.SQL(statement).format(sql.Identifier(name)))
+
+
 class LocalPostgres(LocalServer):
     """Its data survives `kill`, but not a power cut: it runs without fsync.
 
@@ -51,19 +76,6 @@ class LocalPostgres(LocalServer):
     def url(self, database: str = "postgres") -> str:
         password = (self.directory / "password").read_text()
         return f"postgresql://shardline:{password}@{LOOPBACK}:{self.port}/{database}"
-
-    def create_database(self) -> str:
-        """Creates an empty database and returns its name."""
-        name = f"test_{secrets.token_hex(6)}"
-        self._execute("CREATE DATABASE {}", name)
-        return name
-
-    def drop_database(self, name: str) -> None:
-        self._execute("DROP DATABASE {} WITH (FORCE)", name)
-
-    def _execute(self, statement: str, name: str) -> None:
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(sql.SQL(statement).format(sql.Identifier(name)))
 
     def _prepare(self) -> Sequence[str | Path]:
         programs = postgres_programs()

@@ -36,12 +36,14 @@ class Options:
     rate: float = 5000
     """Messages a second in the one server."""
     neighbours: int = 10
+    lanes: int = 1
+    """With one, the slow readers share every record with their neighbours."""
     warm_up: float = 30
     """Seconds. Long enough to fill the node's memory of its lanes, which is bounded apart."""
     seconds: float = 60
     """The length of each of the two measurements."""
     stall: float = 10
-    """Seconds for which the one stays stopped, at least. A closed socket is cut after 30."""
+    """Seconds for which the one stays stopped, at least. A closed socket is cut after 60."""
     buffer_events: int = 5000
 
 
@@ -56,7 +58,7 @@ class _Reading(NamedTuple):
 
 
 async def run(options: Options, site: Site, report: Report) -> None:
-    async with open_cluster(site) as cluster:
+    async with open_cluster(site, delivery_topics=1, lanes_per_topic=options.lanes) as cluster:
         world = await seed(cluster, 1, round_robin(options.neighbours + 2, 1))
         stopped, slow, *others = world.bots
         worker = cluster.add("streams")

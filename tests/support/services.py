@@ -1,51 +1,94 @@
 """Fixtures for the real servers that the tests share. Each starts when it is first asked for.
 
+With `-n`, the main process starts all three, and its workers share them.
 Kafka and Redis are not emptied between tests: name topics, groups and keys with `prefix`.
 A test that stops or kills a server starts one of its own.
 """
 
 import secrets
-import shutil
+import tempfile
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
 
 import pytest
 
-from benchmarks.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
+from benchmarks.postgres import (
+    ABSENT,
+    Databases,
+    LocalPostgres,
+    postgres_directory,
+    postgres_programs,
+)
 from shardline.runtime.local_kafka import LocalKafka
 from shardline.runtime.local_redis import LocalRedis
 from tests.support.needs import missing
 
 
+class Stores:
+    def __init__(self):
+        self.stack = ExitStack()
+
+    @cached_property
+    def kafka(self):
+        server = LocalKafka(self._folder())
+        server.start()
+        # A clean shutdown would flush records that nobody will read.
+        self.stack.callback(server.kill)
+        return server.address
+
+    @cached_property
+    def redis(self):
+        return self.stack.enter_context(LocalRedis(self._folder())).url
+
+    @cached_property
+    def postgres(self):
+        if postgres_programs() is None:
+            return None
+        directory = self.stack.enter_context(postgres_directory())
+        return self.stack.enter_context(LocalPostgres(directory)).url()
+
+    def _folder(self):
+        return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="shardline-")))
+
+
+STORES = Stores()
+
+
+def pytest_configure(config):
+    vars(STORES).update(getattr(config, "workerinput", {}).get("stores", {}))
+    config.add_cleanup(STORES.stack.close)
+
+
+def pytest_configure_node(node):
+    names = ("kafka", "redis", "postgres")
+    node.workerinput["stores"] = {name: getattr(STORES, name) for name in names}
+
+
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
+def kafka():
     """The broker's address, as host:port."""
-    server = LocalKafka(tmp_path_factory.mktemp("kafka"))
-    server.start()
-    yield server.address
-    # A clean shutdown would flush records that nobody will read. The log is kept.
-    server.kill()
-    shutil.rmtree(server.directory / "data")
+    return STORES.kafka
 
 
 @pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
-    with LocalRedis(tmp_path_factory.mktemp("redis")) as server:
-        yield server.url
+def redis_url():
+    return STORES.redis
 
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    if postgres_programs() is None:
+    if STORES.postgres is None:
         missing(ABSENT)
-    with postgres_directory() as directory, LocalPostgres(directory) as server:
-        yield server
+    return Databases(STORES.postgres)
 
 
 @pytest.fixture
 def postgres_url(postgres_server):
     """The URL of an empty database of this test's own."""
-    name = postgres_server.create_database()
+    name = postgres_server.create()
     yield postgres_server.url(name)
-    postgres_server.drop_database(name)
+    postgres_server.drop(name)
 
 
 @pytest.fixture
