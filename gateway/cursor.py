@@ -110,8 +110,8 @@ class Cursor:
         if standing is Membership.AWAITED:
             return entry.session_id is not None
         if entry.effect is Effect.OPEN:
-            mine = shard_of(entry.server_id, self._shard[1]) == self._shard[0]
-            return mine and standing is not Membership.OPEN
+            # Even if it is open: a former owner's late batch can open it without the later close.
+            return shard_of(entry.server_id, self._shard[1]) == self._shard[0]
         if entry.effect is Effect.SUSPEND:
             return standing is Membership.OPEN
         return standing is not None
