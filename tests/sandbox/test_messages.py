@@ -179,7 +179,7 @@ async def test_a_message_whose_commit_would_be_unreadable_is_not_kept(chat, room
     nested = {}
     for _ in range(29):
         nested = {"inner": nested}
-    deepest = await send(components=[nested])
+    deepest = await send(components=[nested | {"type": 1}])
     reply = send(content="x", message_reference={"message_id": deepest["id"]})
     assert await refusal(reply) == (400, 50035)
     assert len(await chat.call("GET", f"/channels/{room[1]}/messages")) == 1
