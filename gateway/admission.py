@@ -191,6 +191,7 @@ class Admission:
             raise RefusedError("wrong_sequence")
         lane = await self.lanes.open(_lane_of(who))
         end = await self.lanes.end_of(lane.place)
+        self.lanes.expect_replay()
         session = Session(summary, sequence, lane, link, self.authority.floors, self.roster.backlog)
         if not await session.find_place(end):
             raise RefusedError("wrong_sequence")

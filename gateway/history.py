@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ log = structlog.get_logger()
 
 SEGMENT_BYTES = 512 * 1024
 _RECORD_OVERHEAD = 200
+_BYTES_PER_REPLAY = 2 * SEGMENT_BYTES
+_REPLAY_SECONDS = 30
 
 
 class LaneRecord:
@@ -56,6 +59,10 @@ class Segment:
         self.size += size
         return size
 
+    @property
+    def is_decoded(self) -> bool:
+        return not self._unread
+
     def addressed_to(self, application_id: int, offset: int) -> list[Addressed]:
         for fetched in self._unread:
             record = LaneRecord(fetched)
@@ -69,9 +76,11 @@ class Segment:
 
 
 class History:
-    def __init__(self, archive: Archive, most_bytes: int) -> None:
+    def __init__(self, archive: Archive, most_bytes: int, replay_bytes: int = 0) -> None:
         self._archive = archive
         self._most = most_bytes
+        self._most_for_replays = replay_bytes
+        self._for_replays, self._replays_end = 0, 0.0
         self._held = 0
         self._segments: dict[Place, list[Segment]] = defaultdict(list)
         self._by_use: OrderedDict[Segment, Place] = OrderedDict()
@@ -84,6 +93,12 @@ class History:
             self._insert(place, Segment(start))
         self._held += segments[-1].append(record)
         self._trim()
+
+    def expect_replay(self) -> None:
+        """Make more room for a while. Without it, a herd that reads more than the bound holds
+        would evict each stretch just before the next session needs it."""
+        self._for_replays = min(self._most_for_replays, self._for_replays + _BYTES_PER_REPLAY)
+        self._replays_end = time.monotonic() + _REPLAY_SECONDS
 
     def forget(self, place: Place) -> None:
         for segment in self._segments.pop(place, ()):
@@ -126,7 +141,9 @@ class History:
         self._by_use[segment] = place
 
     def _trim(self) -> None:
-        while self._held > self._most:
+        if self._for_replays and time.monotonic() > self._replays_end:
+            self._for_replays = 0
+        while self._held > self._most + self._for_replays:
             segment, place = self._by_use.popitem(last=False)
             self._segments[place].remove(segment)
             self._held -= segment.size

@@ -109,7 +109,7 @@ class Lanes:
         self._settings = settings
         self._catalogue = Catalogue(settings)
         self._archive = archive
-        self._history = History(archive, settings.lane_memory_bytes)
+        self._history = History(archive, settings.lane_memory_bytes, settings.replay_memory_bytes)
         self._lanes: dict[Place, Lane] = {}
         self._asking: dict[Place, asyncio.Future[dict[Place, int]]] = {}
         self.tail = Tail(settings, lambda place, records: self._lanes[place].take(records))
@@ -125,6 +125,9 @@ class Lanes:
         lane = self._lanes[place]
         lane.used_at = time.monotonic()
         return lane
+
+    def expect_replay(self) -> None:
+        self._history.expect_replay()
 
     async def end_of(self, place: Place) -> int:
         """Where the lane ended at some time after this call. Callers share one request."""

@@ -17,6 +17,7 @@ from shardline.schemas.ids import now_ms
 from shardline.telemetry import metrics
 
 _NEVER_WITHHELD = 2**63
+_EFFORT_PER_TURN = 500
 
 
 class Session:
@@ -26,6 +27,7 @@ class Session:
         "_candidate",
         "_cursor",
         "_draining",
+        "_effort",
         "_floors",
         "_live",
         "_queue",
@@ -67,6 +69,7 @@ class Session:
         self._candidate: Confirmed | None = None
         self._told = has
         self._live = False
+        self._effort = 0
         # Each: the number, the dispatch, its server, and the generation it was written under.
         self._queue: deque[tuple[int, Body, int, int]] = deque()
         self._queued_bytes = 0
@@ -187,9 +190,14 @@ class Session:
 
     async def _read_segment(self) -> None:
         cursor = self._cursor
-        await asyncio.sleep(0)
+        # A turn of a busy loop takes long, so one is given up only for real work done.
+        if self._effort >= _EFFORT_PER_TURN:
+            self._effort = 0
+            await asyncio.sleep(0)
         segment = await self.lane.segment_at(cursor.offset)
+        self._effort += 1 if segment.is_decoded else _EFFORT_PER_TURN
         for _, item, generation in segment.addressed_to(self.application_id, cursor.offset):
+            self._effort += 1
             self.offer(item, generation)
         cursor.offset = segment.end
 

@@ -24,8 +24,9 @@ class GatewaySettings(
     """Seconds that a socket may stay without a session."""
     identify_wait: float = Field(10, gt=0, lt=15)
     """Seconds that an IDENTIFY may queue before it gets op 9. discord.js gives up at 15."""
-    unidentified_sockets: int = Field(10_000, ge=1)
-    """Sockets without a session that one process holds."""
+    unidentified_sockets: int = Field(20_000, ge=1)
+    """Sockets without a session that one process holds. Leave room for all that a lost node
+    sends at once: turning them away costs more than letting them wait."""
     unidentified_per_address: int = Field(2000, ge=1)
     """The same, from one address."""
     trusted_proxies: tuple[Network, ...] = ()
@@ -48,6 +49,8 @@ class GatewaySettings(
     """The same bound in bytes. An event that several sessions share counts for each."""
     lane_memory_bytes: int = Field(64 * _MEGABYTE, ge=1)
     """Lane records that a node keeps in memory. A resume reads older ones from Kafka."""
+    replay_memory_bytes: int = Field(512 * _MEGABYTE, ge=0)
+    """How many more it keeps while many sessions resume, so that they share one reading."""
     feed_timeout: float = Field(30, gt=0)
     """Seconds for which a lane may be unreadable before its sessions are closed with 4000."""
     compression: Literal["shared", "session"] = "shared"

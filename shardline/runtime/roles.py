@@ -141,6 +141,8 @@ async def run_role(name: str, config: Path | None, stop: Stop) -> None:
         started = opened
         # What was made at the start stays, so collections need not walk it.
         gc.freeze()
+        # Sessions and lane records live long, and a full collection over them takes seconds.
+        gc.set_threshold(20_000, 20, 50)
         log.info("ready", role=name)
         await stop.wait()
         if site is not None:

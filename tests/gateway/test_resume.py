@@ -62,7 +62,7 @@ async def test_another_node_gives_the_same_numbers_from_kafka_alone(platform, sc
     await platform.publish(*(server.message(str(n)) for n in range(300)))
     await socket.read_to("MESSAGE_CREATE", content="299")
     await socket.cut()
-    async with platform.another_gateway(lane_memory_bytes=1) as (_, url):
+    async with platform.another_gateway(lane_memory_bytes=1, replay_memory_bytes=0) as (_, url):
         again = await platform.connect(url, compress="zlib-stream")
         assert await again.resume(bot.token, socket, 1) == socket.dispatches[1:]
 
