@@ -50,6 +50,7 @@ class Relay:
         self._chat = chat
         self._lease_seconds = lease_seconds
         self._held: set[Claim] = set()
+        self._claiming: asyncio.Task[list[Claim]] | None = None
         self._freed = asyncio.Event()
         self._connections = asyncio.Semaphore(_CONNECTIONS)
 
@@ -58,9 +59,14 @@ class Relay:
             async with asyncio.TaskGroup() as group:
                 await self._dispatch(group)
         finally:
-            # So that the next relay need not wait for the leases to end.
-            with contextlib.suppress(RegistryUnavailableError):
-                await self._outbox.renew(self._held, 0)
+            await asyncio.shield(self._give_back())
+
+    async def _give_back(self) -> None:
+        """So that the next relay need not wait for the leases to end."""
+        if self._claiming is not None:
+            await asyncio.gather(self._claiming, return_exceptions=True)
+        with contextlib.suppress(RegistryUnavailableError):
+            await self._outbox.renew(self._held, 0)
 
     async def _dispatch(self, group: asyncio.TaskGroup) -> None:
         renewed, failing = time.monotonic(), False
@@ -70,7 +76,9 @@ class Relay:
                 if time.monotonic() - renewed > self._lease_seconds / 4:
                     renewed = time.monotonic()
                     await self._outbox.renew(self._held, self._lease_seconds)
-                claims = await self._claim()
+                # A claim outlives a cancellation, so its rows must be known to be given back.
+                self._claiming = asyncio.create_task(self._claim())
+                claims = await asyncio.shield(self._claiming)
             except RegistryUnavailableError as error:
                 if not failing:
                     log.warning("the outbox waits for the registry", error=str(error))
@@ -78,7 +86,6 @@ class Relay:
                 await asyncio.sleep(_OUTAGE_POLL_SECONDS)
                 continue
             failing = False
-            self._held.update(claims)
             for claim in claims:
                 group.create_task(self._carry(claim))
             if not claims:
@@ -94,7 +101,9 @@ class Relay:
             room[claim.destination] -= 1
             if claim.destination is Destination.CHAT:
                 busy_servers.add(claim.server_id)
-        return await self._outbox.claim(room, busy_servers, self._lease_seconds)
+        claims = await self._outbox.claim(room, busy_servers, self._lease_seconds)
+        self._held.update(claims)
+        return claims
 
     async def _carry(self, claim: Claim) -> None:
         # If the outcome cannot be recorded, the lease runs out and the row is done again.

@@ -210,3 +210,24 @@ async def test_a_relay_that_stops_gives_its_rows_back(relaying, registry, chat, 
     released.set()
     async with relaying():
         await reaches(registry, bot, home.server_id, "active")
+
+
+async def test_rows_that_were_being_claimed_at_the_stop_are_given_back(
+    relaying, registry, home, bot, monkeypatch
+):
+    claim, claimed, stopping = registry.outbox.claim, asyncio.Event(), asyncio.Event()
+
+    async def slow_claim(*args):
+        rows = await claim(*args)
+        claimed.set()
+        await stopping.wait()
+        return rows
+
+    await registry.install(bot, home.server_id, 0, actor="ada")
+    with monkeypatch.context() as patch:
+        patch.setattr(registry.outbox, "claim", slow_claim)
+        async with relaying(lease=3600):
+            await claimed.wait()
+            asyncio.get_running_loop().call_soon(stopping.set)
+    async with relaying():
+        await reaches(registry, bot, home.server_id, "active")
