@@ -25,7 +25,9 @@ BEGINNING = int(confluent_kafka.OFFSET_BEGINNING)
 _LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _RETRY_SECONDS = 0.1
 _METADATA_SECONDS = 1
-_BATCH_RECORDS = 500
+_BATCH_RECORDS = 2000
+# The loop turns between two batches, so that sockets drain while a backlog is worked off.
+_BATCH_BYTES = 2 * 1024 * 1024
 _QUEUE_KILOBYTES = 16 * 1024
 
 
@@ -133,19 +135,23 @@ class Tail:
 
     def _hand_over(self, messages: list[Message], tickets: dict[Place, object]) -> None:
         batches: dict[Place, list[Fetched]] = {}
+        size = 0
         for message in messages:
             place = (message.topic() or "", message.partition() or 0)
             error = message.error()
             if error is None:
                 batches.setdefault(place, []).append(_fetched(message))
+                size += len(message)
             elif _is_expiry(error) or error.fatal():
                 raise ExpiredError(f"cannot follow {place[0]}[{place[1]}]: {error.str()}")
             else:
                 log_client_error(error)
-        self._taken.clear()
-        self._loop.call_soon_threadsafe(self._deliver, batches, dict(tickets))
-        if not self._closing.is_set():
-            self._taken.wait()
+            if size >= _BATCH_BYTES or message is messages[-1]:
+                self._taken.clear()
+                self._loop.call_soon_threadsafe(self._deliver, batches, dict(tickets))
+                if not self._closing.is_set():
+                    self._taken.wait()
+                batches, size = {}, 0
 
     def _deliver(self, batches: dict[Place, list[Fetched]], tickets: dict[Place, object]) -> None:
         try:
@@ -174,9 +180,8 @@ class Archive:
     def __init__(self, settings: KafkaSettings) -> None:
         self._timeout = settings.kafka_timeout
         self._admin = AdminClient(settings.client_config())
-        self._client = _consumer(
-            settings, **{"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-        )
+        brief = {"fetch.wait.max.ms": 10, "queued.max.messages.kbytes": _QUEUE_KILOBYTES // 8}
+        self._client = _consumer(settings, **{"enable.partition.eof": True}, **brief)
         self._reader = ThreadPoolExecutor(1, "kafka-archive")
 
     async def __aenter__(self) -> Self:
@@ -217,6 +222,8 @@ class Archive:
                 if isinstance(result, KafkaException) and result.args[0].code() > 0:
                     await self._learn_leaders(place.topic)
                 raise ReadError(f"Kafka did not say where {place.topic} ends: {result}")
+            if result.offset < 0:  # the client's "invalid offset", given without an error
+                raise ReadError(f"Kafka did not say where {place.topic} ends")
             ends[place.topic, place.partition] = result.offset
         return ends
 
@@ -225,21 +232,28 @@ class Archive:
         with contextlib.suppress(KafkaException):
             await asyncio.to_thread(self._admin.list_topics, topic, timeout=_METADATA_SECONDS)
 
-    async def read(self, place: Place, start: int, end: int, most_bytes: int) -> list[Fetched]:
+    async def read(
+        self, place: Place, start: int, end: int, most_bytes: int, *, or_fewer: bool = False
+    ) -> list[Fetched]:
         """Records from `start` up to `end`, stopping once they exceed `most_bytes`.
 
+        With `or_fewer`, a read that runs out of time gives what it has, if that is anything.
         Raises `ReadError` or `ExpiredError`.
         """
-        work = self._reader.submit(self._read, place, start, end, most_bytes)
+        work = self._reader.submit(self._read, place, start, end, most_bytes, or_fewer)
         return await asyncio.wrap_future(work)
 
-    def _read(self, place: Place, start: int, end: int, most_bytes: int) -> list[Fetched]:
+    def _read(
+        self, place: Place, start: int, end: int, most_bytes: int, or_fewer: bool
+    ) -> list[Fetched]:
         records: list[Fetched] = []
         deadline = time.monotonic() + self._timeout
         try:
             self._client.assign([TopicPartition(*place, start)])
             while most_bytes > 0 and (not records or records[-1].offset + 1 < end):
                 message = self._client.poll(max(0.0, deadline - time.monotonic()))
+                if message is None and or_fewer and records:
+                    break
                 if message is None:
                     raise ReadError(f"Kafka did not serve {place[0]}[{place[1]}] in time")
                 error = message.error()

@@ -1,8 +1,10 @@
 import asyncio
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import OFFSET_INVALID, TopicPartition
+from confluent_kafka.admin import AdminClient, ListOffsetsResultInfo
 
 from shardline.topics.producer import Producer, Record
 from shardline.topics.tail import BEGINNING, Archive, ExpiredError, Fetched, ReadError, Tail
@@ -112,3 +114,18 @@ async def test_an_archive_without_a_broker_says_so(unreachable):
             await archive.ends([("t", 0)])
         with pytest.raises(ReadError, match=r"t\[0\]"):
             await archive.read(("t", 0), 0, 1, 1000)
+
+
+async def test_an_invalid_offset_from_the_client_is_asked_for_again(settings, topic):
+    await write(settings, (topic, 0), 3)
+    async with Archive(settings) as archive:
+        admin, invalid = archive._admin, [Future()]
+        invalid[0].set_result(ListOffsetsResultInfo(OFFSET_INVALID, -1, -1))
+
+        def list_offsets(asked, **options):
+            if invalid:
+                return dict.fromkeys(asked, invalid.pop())
+            return admin.list_offsets(asked, **options)
+
+        archive._admin = SimpleNamespace(list_offsets=list_offsets, list_topics=admin.list_topics)
+        assert await archive.ends([(topic, 0)]) == {(topic, 0): 3}
