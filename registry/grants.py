@@ -148,6 +148,8 @@ def ended(held: Installation, since: int, generation: int, cause: str) -> Step:
         return Step(held)
     if held.requested <= generation:
         new = _advanced(held, Status.REVOKED, f"ended by a {cause}")
+        # As for any revocation: what was written before, or by a paused worker since, is withheld.
+        new = replace(new, floor=new.generation)
         return Step(new, (Publish(entry_of(new), _audit(new, CHAT_ACTOR, "installation.end")),))
     # Somebody installed it again before this news came. That grant is behind the kick in the
     # log, where the worker ignores it, so it starts over as a new installation.
@@ -169,9 +171,8 @@ def _advanced(held: Installation, status: Status, detail: str = "") -> Installat
 
 def _restarted(held: Installation) -> Installation:
     new = _advanced(held, Status.INSTALLING)
-    return replace(
-        new, since=new.generation, requested=new.generation, joined_at=None, role_permissions=0
-    )
+    at = new.generation
+    return replace(new, since=at, floor=at, requested=at, joined_at=None, role_permissions=0)
 
 
 def _with_grant(publish: Publish, held: Installation, application: Application) -> Publish:

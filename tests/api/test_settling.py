@@ -71,7 +71,7 @@ async def test_the_chat_can_end_an_installation(rest, chat, home, bot, publisher
         await until(lambda: bot.id in rest.replica.server(home.server_id).members)
         await publisher.publish(Commit(home.server_id, "GUILD_DELETE", {}))
     ended = await reaches(rest.registry, bot.id, home.server_id, "revoked")
-    assert (ended.detail, ended.floor) == (f"ended by a {cause}", 0)
+    assert (ended.detail, ended.floor) == (f"ended by a {cause}", ended.generation)
     await until(lambda: not is_unsettled(rest, home.server_id))
     await until(rest.registry.outbox.is_empty)
     assert not chat.switch.made(f"DELETE .*/bots/{bot.id}")

@@ -139,7 +139,7 @@ def test_a_kick_after_a_change_ends_it_and_the_changes_retry_does_not_undo_that(
     world.joined_at = None
     world.take(grants.ended(world.held, 1, 2, "kick"))
     world.settle()
-    assert (world.held.status, world.held.floor, world.joined_at) == ("revoked", 2, None)
+    assert (world.held.status, world.held.floor, world.joined_at) == ("revoked", 3, None)
 
 
 def test_a_change_after_a_kick_becomes_a_new_installation():
