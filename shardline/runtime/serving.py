@@ -6,6 +6,7 @@ import errno
 import resource
 import signal
 import socket
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
@@ -18,6 +19,10 @@ from shardline.schemas.faults import ShardlineError
 _BACKLOG = 4096
 _ACCEPTS_A_TURN = 128
 _SECONDS_WITHOUT_FILES = 0.5
+_CROWDED = 0.95
+_PRUNE_FROM = 1024
+_IDLE_SECONDS = 130
+"""Before the first request, and between two. Longer than a load balancer's usual two minutes."""
 
 
 def allow_open_files() -> None:
@@ -40,11 +45,44 @@ def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
         raise ShardlineError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
+class _Idle:
+    """Connections that are not WebSockets, the one answered longest ago first.
+
+    When files run short each new connection cuts one, so that idle ones cannot keep bots out.
+    """
+
+    def __init__(self) -> None:
+        self._connections: OrderedDict[web.RequestHandler, None] = OrderedDict()
+        self._prune_at = _PRUNE_FROM
+
+    def add(self, connection: web.RequestHandler) -> web.RequestHandler:
+        self._connections[connection] = None
+        return connection
+
+    def make_room(self, file_number: int) -> None:
+        """Files are numbered from the lowest free one, so a high number means that few are left."""
+        if len(self._connections) > self._prune_at:
+            self._connections = OrderedDict.fromkeys(c for c in self._connections if c.transport)
+            self._prune_at = max(_PRUNE_FROM, 2 * len(self._connections))
+        if file_number > _CROWDED * resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 0:
+            while self._connections:
+                oldest, _ = self._connections.popitem(last=False)
+                if oldest.transport is not None:
+                    oldest.force_close()
+                    return
+
+    async def answered(self, request: web.Request, response: web.StreamResponse) -> None:
+        self._connections.pop(request.protocol, None)
+        if not isinstance(response, web.WebSocketResponse):
+            self.add(request.protocol)
+
+
 class _Site(web.BaseSite):
     """uvloop accepts one connection in each turn of the loop: only a few a second when busy."""
 
-    def __init__(self, runner: web.BaseRunner, listener: socket.socket) -> None:
+    def __init__(self, runner: web.BaseRunner, listener: socket.socket, idle: _Idle) -> None:
         super().__init__(runner)
+        self._idle = idle
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._adopting: set[asyncio.Task[None]] = set()
@@ -81,26 +119,35 @@ class _Site(web.BaseSite):
                 self._loop.remove_reader(self._listener.fileno())
                 self._loop.call_later(_SECONDS_WITHOUT_FILES, self._watch)
                 return
+            self._idle.make_room(accepted.fileno())
             task = self._loop.create_task(self._adopt(accepted))
             self._adopting.add(task)
             task.add_done_callback(self._adopting.discard)
 
     async def _adopt(self, accepted: socket.socket) -> None:
-        assert self._runner.server is not None
+        server = self._runner.server
+        assert server is not None
         try:
             accepted.setblocking(False)
-            await self._loop.connect_accepted_socket(self._runner.server, accepted)
+            await self._loop.connect_accepted_socket(lambda: self._idle.add(server()), accepted)
         except OSError:
             accepted.close()
 
 
 @asynccontextmanager
 async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[web.BaseSite]:
-    # No access log: paths will hold webhook and interaction tokens.
-    runner = web.AppRunner(app, access_log=None, handle_signals=False, shutdown_timeout=2)
+    idle = _Idle()
+    app.on_response_prepare.append(idle.answered)
+    runner = web.AppRunner(
+        app,
+        access_log=None,  # paths hold webhook and interaction tokens
+        handle_signals=False,
+        keepalive_timeout=_IDLE_SECONDS,
+        shutdown_timeout=2,
+    )
     await runner.setup()
     try:
-        site = _Site(runner, listener)
+        site = _Site(runner, listener, idle)
         await site.start()
         yield site
     finally:
