@@ -43,7 +43,7 @@ def audit(db: Rdict, records: Iterable[Fetched], rewritten: Container[bytes]) ->
                 return False
             elif held.offset > entry.offset and key not in rewritten:
                 db.put(_OVERTAKEN + key, b"")
-        elif key is not None and value is not None:
+        elif key is not None and value is not None and _OVERTAKEN + key in db:
             db.delete(_OVERTAKEN + key)
         db.put(APPLIED_KEY, b"%d" % offset)
     return True
@@ -69,5 +69,7 @@ def store(db: Rdict, values: Mapping[bytes, bytes | None]) -> None:
             batch.delete(key)
         else:
             batch.put(key, value)
-        batch.delete(_OVERTAKEN + key)
+        # Deleting an absent key leaves a tombstone, and `overtaken` would step over every one.
+        if _OVERTAKEN + key in db:
+            batch.delete(_OVERTAKEN + key)
     db.write(batch)
