@@ -1,5 +1,6 @@
 """The counters in Redis that pace IDENTIFY: for each bot, and for the whole fleet."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,15 +10,21 @@ DAY_MS = 86_400_000
 
 # A library that waits exactly one interval can arrive a little early.
 _INTERVAL_SHARE = 0.9
-_BURST_SECONDS = 0.2
+# A node in a storm is slow to come back for more, and tickets beyond this many are lost.
+_BURST_SECONDS = 2
 
 _START = """
-if tonumber(redis.call('GET', KEYS[2]) or 0) >= tonumber(ARGV[2]) then return 'daily_limit' end
-if ARGV[1] ~= '0' and not redis.call('SET', KEYS[1], '', 'NX', 'PX', ARGV[1]) then
-  return 'concurrency'
+local function start(bucket, day)
+  if tonumber(redis.call('GET', day) or 0) >= tonumber(ARGV[2]) then return 'daily_limit' end
+  if ARGV[1] ~= '0' and not redis.call('SET', bucket, '', 'NX', 'PX', ARGV[1]) then
+    return 'concurrency'
+  end
+  if redis.call('INCR', day) == 1 then redis.call('PEXPIRE', day, ARGV[3]) end
+  return ''
 end
-if redis.call('INCR', KEYS[2]) == 1 then redis.call('PEXPIRE', KEYS[2], ARGV[3]) end
-return ''
+local refusals = {}
+for n = 1, #KEYS / 2 do refusals[n] = start(KEYS[2 * n - 1], KEYS[2 * n]) end
+return refusals
 """
 _TAKE = """
 local time = redis.call('TIME')
@@ -42,7 +49,7 @@ class IdentifySettings(BaseModel):
     """Seconds between two identifies in one of a bot's buckets. 0 turns the buckets off."""
     identifies_per_day: int = Field(1000, ge=1, le=2**31 - 1)
     """Identifies that one bot may make in 24 hours. Resumes are free."""
-    identify_rate: float = Field(100, ge=0)
+    identify_rate: float = Field(200, ge=0)
     """Identifies a second for the whole fleet, which protects the registry. 0 turns it off."""
 
     @property
@@ -65,15 +72,18 @@ class IdentifyLimits:
         self._start = redis.register_script(_START)
         self._take = redis.register_script(_TAKE)
 
-    async def start(self, application_id: int, shard: int) -> str | None:
-        """Count one identify of an authenticated bot, or name the limit that forbids it."""
+    async def start(self, shards: Sequence[tuple[int, int]]) -> list[str | None]:
+        """For each application and shard: count an identify, or name the limit that forbids it."""
         limits = self._settings
-        bucket = self._key(application_id, shard % limits.identify_concurrency)
-        refusal: bytes = await self._start(
-            [bucket, self._key(application_id, "day")],
-            [round(limits.bucket_seconds * 1000), limits.identifies_per_day, DAY_MS],
+        keys = [
+            self._key(application_id, name)
+            for application_id, shard in shards
+            for name in (shard % limits.identify_concurrency, "day")
+        ]
+        refusals: list[bytes] = await self._start(
+            keys, [round(limits.bucket_seconds * 1000), limits.identifies_per_day, DAY_MS]
         )
-        return refusal.decode() or None
+        return [refusal.decode() or None for refusal in refusals]
 
     async def allowance(self, application_id: int) -> Allowance:
         key = self._key(application_id, "day")
@@ -88,5 +98,4 @@ class IdentifyLimits:
         return int(await self._take([f"{self._prefix}fleet"], [wanted, rate, burst]))
 
     def _key(self, application_id: int, name: object) -> str:
-        # The braces keep one bot's keys in one slot of a Redis cluster.
-        return f"{self._prefix}{{{application_id}}}:{name}"
+        return f"{self._prefix}{application_id}:{name}"

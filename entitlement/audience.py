@@ -16,7 +16,10 @@ Readers = tuple[int, ...]
 
 
 class View(NamedTuple):
-    """One form of an event. A session takes the first view whose intents it has declared."""
+    """One form of an event. A session takes the first view whose intents it has declared.
+
+    One that lacks only MESSAGE_CONTENT takes it too, and the gateway redacts it.
+    """
 
     readers: Readers
     intents: int
@@ -151,8 +154,12 @@ def _content_views(
 def _by_content(
     readers: Readers, whole: Readers, intent: int, event_type: str, payload: Payload
 ) -> list[View]:
-    """The whole event, then its redacted forms, which also serve sessions without the intent."""
+    """The whole event for the bots that may read it, and its redacted forms for the others."""
     views = [View(whole, intent | Intent.MESSAGE_CONTENT, payload)] if whole else []
+    if len(whole) == len(readers):
+        return views
+    if whole:
+        readers = tuple(sorted(set(readers).difference(whole)))
     exempt = exempt_readers(event_type, payload).intersection(readers)
     if exempt:
         readers = tuple(bot for bot in readers if bot not in exempt)

@@ -52,7 +52,10 @@ def redact_message(message: Payload, reader_id: int | None) -> Payload:
 
 
 def _without_content(message: Payload) -> Payload:
-    return {name: value for name, value in message.items() if name not in _REMOVED} | _EMPTIED
+    out = message | _EMPTIED
+    for name in _REMOVED:
+        out.pop(name, None)
+    return out
 
 
 def _without_nested(message: Payload) -> Payload:

@@ -1,14 +1,14 @@
 """IDENTIFY and RESUME: deciding whether a socket gets a session, and building it."""
 
-import asyncio
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from redis.exceptions import RedisError
 
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
+from shardline.gateway.batching import Batcher
 from shardline.gateway.commands import Identify, ProtocolError, Resume
 from shardline.gateway.cursor import Checkpoint, Membership
 from shardline.gateway.lanes import Lanes
@@ -33,8 +33,6 @@ from shardline.topics.tail import ExpiredError, ReadError
 
 _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 _READY_SEQUENCE = 1
-# More would time out together while they wait for a connection to Redis, and all come back.
-_RESUMES_AT_ONCE = 128
 
 
 class RefusedError(Exception):
@@ -55,9 +53,10 @@ class Admission:
     producer: Producer
     throttle: Throttle
     activity: ActivityLog
-    _resuming: asyncio.Semaphore = field(
-        init=False, default_factory=lambda: asyncio.Semaphore(_RESUMES_AT_ONCE)
-    )
+
+    def __post_init__(self) -> None:
+        self._tokens = Batcher(self.registry.authenticate_all)
+        self._servers = Batcher(self.registry.servers_if_declared)
 
     async def identify(
         self, command: Identify, link: Link, version: int, address: str
@@ -76,8 +75,7 @@ class Admission:
         It never asks the registry, and a refusal leaves the real session as it was.
         """
         try:
-            async with self._resuming:
-                return await self._resume(command, link)
+            return await self._resume(command, link)
         except (RedisError, ReadError):
             # The session may be sound, so op 9 would throw it away for nothing.
             raise ProtocolError(CloseCode.UNKNOWN_ERROR, "cannot resume now: try again") from None
@@ -91,7 +89,7 @@ class Admission:
         shard = command.shard or (0, 1)
         if refusal := await self.throttle.wait_turn(command.token, shard[0], address):
             raise RefusedError(refusal)
-        application = await self.registry.authenticate(command.token)
+        application = await self._tokens.ask(command.token)
         if application is None or application.suspended:
             self.throttle.note_wrong_token(command.token, address)
             reason = "the application is suspended" if application else "the token is not valid"
@@ -111,7 +109,9 @@ class Admission:
         lane = await self.lanes.open(lane_of_shard(application.id, shard[0], spread, lane_count))
         # Fixed before the servers are read: an install is then in the list, or on the lane.
         offset = lane.position
-        everywhere = await self.registry.declare_session(application.id, command.intents)
+        everywhere = await self._servers.ask((application.id, command.intents))
+        if everywhere is None:
+            everywhere = await self.registry.declare_session(application.id, command.intents)
         servers = [server for server in everywhere if shard_of(server, shard[1]) == shard[0]]
         if len(servers) > SERVERS_PER_SHARD:
             reason = f"use at least {recommended_shards(len(everywhere), spread)} shards"

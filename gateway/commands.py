@@ -11,9 +11,9 @@ from shardline.schemas.flags import ALL_INTENTS
 from shardline.schemas.ids import parse_id
 from shardline.schemas.json_text import Payload
 from shardline.schemas.limits import CLIENT_FRAME_BYTES, MEMBERS_PER_QUERY, NONCE_BYTES
+from shardline.schemas.objects import STATUSES
 
 _MOST_SHARDS = 1 << 20
-_STATUSES = ("online", "idle", "dnd", "offline")
 _ACTIVITY_CHARACTERS = 128
 
 
@@ -139,7 +139,7 @@ def _presence(data: Payload) -> Presence:
     if not isinstance(given, list):
         raise _undecodable("d.activities must be an array")
     activities = [_activity(item) for item in given[:1] if isinstance(item, dict)]
-    shown = "offline" if status == "invisible" else status if status in _STATUSES else "online"
+    shown = "offline" if status == "invisible" else status if status in STATUSES else "online"
     return Presence(shown, [activity for activity in activities if activity.get("name")])
 
 

@@ -26,6 +26,7 @@ from shardline.gateway.protocol import HEARTBEAT_ACK, RECONNECT, Handshake, Prot
 from shardline.gateway.roster import Roster
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
+from shardline.gateway.throttle import FLEET_RATE
 from shardline.gateway.wire import new_encoder, pong_frame
 from shardline.schemas.codes import CloseCode
 from shardline.schemas.limits import CLIENT_FRAME_BYTES
@@ -77,6 +78,7 @@ async def serve_socket(node: Node, request: web.Request) -> web.StreamResponse:
 class _Connection:
     __slots__ = (
         "_address",
+        "_checks_at",
         "_link",
         "_loop",
         "_node",
@@ -107,7 +109,8 @@ class _Connection:
         self._requests: deque[RequestMembers | Presence] = deque()
         self._serving = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._timer = self._loop.call_at(self._protocol.deadline, self._check_time)
+        self._checks_at = self._protocol.deadline
+        self._timer = self._loop.call_at(self._checks_at, self._check_time)
 
     async def run(self, socket: web.WebSocketResponse) -> None:
         link, peer_code = self._link, None
@@ -185,7 +188,8 @@ class _Connection:
             session, ready = await admission.identify(command, self._link, version, self._address)
         except RefusedError as refusal:
             metrics.IDENTIFIES.labels(str(refusal)).inc()
-            self._refuse()
+            # Closing the socket of one who only waited would bring it back at a higher cost.
+            self._refuse(blameless=str(refusal) == FLEET_RATE)
             return
         metrics.IDENTIFIES.labels("ready").inc()
         self._begin(session)
@@ -232,12 +236,13 @@ class _Connection:
         self._node.roster.add(session)
         self._serve_soon()
 
-    def _refuse(self) -> None:
+    def _refuse(self, *, blameless: bool = False) -> None:
         self._node.lobby.note_refusal(self._link)
         self._requests.clear()
-        self._link.send(self._protocol.refuse_session(self._loop.time()))
-        self._timer.cancel()
-        self._check_time()
+        self._link.send(self._protocol.refuse_session(self._loop.time(), blameless=blameless))
+        if self._protocol.deadline < self._checks_at:
+            self._timer.cancel()
+            self._check_time()
 
     def _enqueue(self, request: RequestMembers | Presence) -> None:
         """Requests are served one at a time, which bounds what a socket can ask of the chat."""
@@ -280,7 +285,8 @@ class _Connection:
         except ProtocolError as error:
             self._link.close(error.code, str(error))
         else:
-            self._timer = self._loop.call_at(self._protocol.deadline + 0.01, self._check_time)
+            self._checks_at = self._protocol.deadline + 0.01
+            self._timer = self._loop.call_at(self._checks_at, self._check_time)
 
     def _end(self, code: int | None, reason: str) -> None:
         self._node.lobby.leave(self._link)

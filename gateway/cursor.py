@@ -2,12 +2,18 @@
 
 from enum import IntEnum
 
+import msgspec
 from msgspec import Struct
 
+from shardline.entitlement.redaction import exempt_readers, redact
 from shardline.gateway.wire import Body
+from shardline.schemas import json_text
 from shardline.schemas.commits import DIRECT
 from shardline.schemas.deliveries import Effect, Entry
+from shardline.schemas.flags import Intent
 from shardline.schemas.ids import shard_of
+
+_BUT_CONTENT = ~Intent.MESSAGE_CONTENT
 
 
 class Membership(IntEnum):
@@ -31,13 +37,14 @@ class Checkpoint(Struct, frozen=True):
 class Item:
     """A lane entry as all the sessions of a node share it."""
 
-    __slots__ = ("_body", "entry", "mark", "source")
+    __slots__ = ("_body", "_redacted", "entry", "mark", "source")
 
     def __init__(self, source: str, entry: Entry) -> None:
         self.source = source
         self.entry = entry
         self.mark = (entry.offset, entry.index)
         self._body: Body | None = None
+        self._redacted: tuple[set[int], Body] | None = None
 
     @property
     def body(self) -> Body:
@@ -45,9 +52,22 @@ class Item:
             self._body = Body(self.entry.type, self.entry.payload)
         return self._body
 
+    def redacted(self, payload: bytes, bot: int) -> Body:
+        """For a session that did not ask for content, though its application may read it."""
+        type_ = self.entry.type
+        if self._redacted is None:
+            event = msgspec.json.decode(payload)
+            body = Body(type_, json_text.encode(redact(type_, event, None)))
+            self._redacted = exempt_readers(type_, event), body
+        exempt, body = self._redacted
+        if bot in exempt:
+            return Body(type_, json_text.encode(redact(type_, msgspec.json.decode(payload), bot)))
+        return body
+
 
 class Cursor:
     __slots__ = (
+        "_bot",
         "_intents",
         "_marks",
         "_pieces",
@@ -59,8 +79,9 @@ class Cursor:
     )
 
     def __init__(
-        self, session_id: str, intents: int, shard: tuple[int, int], start: Checkpoint
+        self, bot: int, session_id: str, intents: int, shard: tuple[int, int], start: Checkpoint
     ) -> None:
+        self._bot = bot
         self._session_id = session_id
         self._intents = intents
         self._shard = shard
@@ -82,7 +103,8 @@ class Cursor:
         If it gives a body, `sequence` is now that dispatch's number.
         """
         entry = item.entry
-        if entry.intents & ~self._intents or item.mark <= self._marks.get(item.source, (-1, 0)):
+        undeclared = entry.intents & ~self._intents
+        if undeclared & _BUT_CONTENT or item.mark <= self._marks.get(item.source, (-1, 0)):
             return None
         if entry.session_id is not None and entry.session_id != self._session_id:
             return None
@@ -102,6 +124,8 @@ class Cursor:
         if not payload:
             return None
         self.sequence += 1
+        if undeclared:
+            return item.redacted(payload, self._bot)
         return item.body if payload is entry.payload else Body(entry.type, payload)
 
     def _applies(self, entry: Entry, standing: Membership | None) -> bool:

@@ -5,6 +5,8 @@ import bisect
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 import structlog
 
@@ -16,9 +18,12 @@ from shardline.topics.tail import Archive, ExpiredError, Fetched, Place
 log = structlog.get_logger()
 
 SEGMENT_BYTES = 512 * 1024
-_RECORD_OVERHEAD = 200
+_RECORD_OVERHEAD, _ITEM_OVERHEAD, _RECIPIENT_OVERHEAD = 200, 600, 300
 _BYTES_PER_REPLAY = 2 * SEGMENT_BYTES
 _REPLAY_SECONDS = 30
+_READ_AHEAD_BYTES = 8 * SEGMENT_BYTES
+_STRETCH_ENTRIES = 64
+_FIRST = attrgetter("first")
 
 
 class LaneRecord:
@@ -39,18 +44,19 @@ class LaneRecord:
         self.items = [Item(source, entry) for entry in run.entries]
 
 
-Addressed = tuple[int, Item, int]
-"""An entry's lane offset, the entry, and the recipient's generation."""
+Addressed = tuple[Item, int]
+"""An entry, and its recipient's generation."""
 
 
 class Segment:
-    """The records from `first` up to `end`. They are decoded when a session first asks."""
+    """The records from `first` up to `end`. They are decoded when a session first needs them."""
 
     def __init__(self, first: int) -> None:
         self.first = self.end = first
         self.size = 0
         self._unread: list[Fetched] = []
-        self._by_application: dict[int, list[Addressed]] = defaultdict(list)
+        # By record, not by entry, so that the index grows only as the records do.
+        self._by_application: dict[int, dict[LaneRecord, dict[int, int]]] = defaultdict(dict)
 
     def append(self, record: Fetched) -> int:
         size = len(record.value or b"") + _RECORD_OVERHEAD
@@ -63,16 +69,41 @@ class Segment:
     def is_decoded(self) -> bool:
         return not self._unread
 
-    def addressed_to(self, application_id: int, offset: int) -> list[Addressed]:
-        for fetched in self._unread:
-            record = LaneRecord(fetched)
-            for item in record.items:
-                for recipient in record.audiences[item.entry.audience]:
-                    addressed = (record.offset, item, recipient.generation)
-                    self._by_application[recipient.application_id].append(addressed)
+    def addressed_to(self, application_id: int, offset: int) -> Sequence[Addressed]:
+        records = self._by_application.get(application_id)
+        if records is None:
+            return ()
+        return [
+            (item, generations[item.entry.audience])
+            for record, generations in records.items()
+            if record.offset >= offset
+            for item in record.items
+            if item.entry.audience in generations
+        ]
+
+    def decode(self) -> int:
+        """Gives the bytes by which it grew. Each payload is copied once more when it is sent."""
+        grown = 0
+        for record in map(LaneRecord, self._unread):
+            grown += sum(len(item.entry.payload) + _ITEM_OVERHEAD for item in record.items)
+            grown += sum(map(len, record.audiences)) * _RECIPIENT_OVERHEAD
+            for number, audience in enumerate(record.audiences):
+                for recipient in audience:
+                    records = self._by_application[recipient.application_id]
+                    records.setdefault(record, {})[number] = recipient.generation
+            record.audiences = ()
         self._unread.clear()
-        mine = self._by_application.get(application_id, [])
-        return mine[bisect.bisect_left(mine, offset, key=lambda each: each[0]) :]
+        self.size += grown
+        return grown
+
+
+class Stretch(NamedTuple):
+    """One application's part of a lane, from some offset up to `end`."""
+
+    entries: list[Addressed]
+    end: int
+    decoded: bool
+    """This reading had to decode a segment, which takes a while."""
 
 
 class History:
@@ -84,7 +115,7 @@ class History:
         self._held = 0
         self._segments: dict[Place, list[Segment]] = defaultdict(list)
         self._by_use: OrderedDict[Segment, Place] = OrderedDict()
-        self._reading: dict[Place, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._reading: dict[Place, asyncio.Task[tuple[int, list[Segment]]]] = {}
 
     def append(self, place: Place, start: int, record: Fetched) -> None:
         """Keep a record that the tail just read. No record lies from `start` up to it."""
@@ -105,39 +136,85 @@ class History:
             self._held -= segment.size
             del self._by_use[segment]
 
-    async def segment_at(self, place: Place, offset: int, end: int) -> Segment:
-        """A segment that covers `offset`, which is below `end`, the tail's position.
+    async def read(self, place: Place, application_id: int, offset: int, end: int) -> Stretch:
+        """From `offset`, which is below `end`, the tail's position, for at least one segment.
 
-        Sessions that wait for one stretch share one read. Raises `ReadError` or `ExpiredError`.
+        Raises `ReadError` or `ExpiredError`.
         """
-        found = self._find(place, offset)
-        if found is not None:
-            return found
-        async with self._reading[place]:
-            found = self._find(place, offset)
-            if found is not None:
-                return found
-            later = (s.first for s in self._segments[place] if s.first > offset)
-            end = min(end, next(later, end))
-            records = await self._archive.read(place, offset, end, SEGMENT_BYTES)
-            if not records:
+        first = await self._segment_at(place, offset, end)
+        decoded = self._decode(first)
+        entries = list(first.addressed_to(application_id, offset))
+        if len(entries) >= _STRETCH_ENTRIES and first in self._by_use:
+            # A busy bot's long replay must not push out what others may need.
+            self._by_use.move_to_end(first, last=False)
+        # Most bots are in few of a lane's records, so one passes many segments in a step.
+        segments, reached = self._segments[place], first.end
+        for segment in segments[bisect.bisect_right(segments, offset, key=_FIRST) :]:
+            if len(entries) >= _STRETCH_ENTRIES or segment.first != reached:
+                break
+            if not segment.is_decoded:
+                if decoded:
+                    break
+                decoded = self._decode(segment)
+            entries += segment.addressed_to(application_id, offset)
+            reached = segment.end
+            self._by_use.move_to_end(segment)
+        self._trim()
+        return Stretch(entries, reached, decoded)
+
+    def _decode(self, segment: Segment) -> bool:
+        if segment.is_decoded:
+            return False
+        grown = segment.decode()
+        if segment in self._by_use:
+            self._held += grown
+        return True
+
+    async def _segment_at(self, place: Place, offset: int, end: int) -> Segment:
+        """A lane has one read from Kafka at a time, and all who wait for it wake together."""
+        while (found := self._find(place, offset)) is None:
+            if place not in self._reading:
+                self._reading[place] = asyncio.create_task(self._fetch(place, offset, end))
+                self._reading[place].add_done_callback(lambda t: t.cancelled() or t.exception())
+            start, fetched = await asyncio.shield(self._reading[place])
+            if start == offset and not fetched:
                 raise ExpiredError(f"{place[0]}[{place[1]}] does not hold offset {offset}")
-            segment = Segment(offset)
-            self._held += sum(map(segment.append, records))
-            self._insert(place, segment)
-            self._trim()
-            return segment
+            # Not looked up again: a tight bound may have evicted it already.
+            for segment in fetched:
+                if segment.first <= offset < segment.end:
+                    return segment
+        return found
+
+    async def _fetch(self, place: Place, start: int, end: int) -> tuple[int, list[Segment]]:
+        """Reads ahead, since whoever needs one segment needs the next. Empty if `start` expired."""
+        later = (s.first for s in self._segments[place] if s.first > start)
+        ahead = min(_READ_AHEAD_BYTES, max(SEGMENT_BYTES, (self._most + self._for_replays) // 8))
+        try:
+            until = min(end, next(later, end))
+            records = await self._archive.read(place, start, until, ahead, or_fewer=True)
+        except ExpiredError:
+            records = []
+        finally:
+            del self._reading[place]
+        fetched: list[Segment] = []
+        for record in records:
+            if not fetched or fetched[-1].size >= SEGMENT_BYTES:
+                fetched.append(Segment(fetched[-1].end if fetched else start))
+                self._insert(place, fetched[-1])
+            self._held += fetched[-1].append(record)
+        self._trim()
+        return start, fetched
 
     def _find(self, place: Place, offset: int) -> Segment | None:
         segments = self._segments[place]
-        after = bisect.bisect_right(segments, offset, key=lambda segment: segment.first)
+        after = bisect.bisect_right(segments, offset, key=_FIRST)
         if after == 0 or segments[after - 1].end <= offset:
             return None
         self._by_use.move_to_end(segments[after - 1])
         return segments[after - 1]
 
     def _insert(self, place: Place, segment: Segment) -> None:
-        bisect.insort(self._segments[place], segment, key=lambda each: each.first)
+        bisect.insort(self._segments[place], segment, key=_FIRST)
         self._by_use[segment] = place
 
     def _trim(self) -> None:

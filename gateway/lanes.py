@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
 import structlog
 
+from shardline.gateway.batching import Batcher
 from shardline.gateway.cursor import Item
-from shardline.gateway.history import History, LaneRecord, Segment
+from shardline.gateway.history import History, LaneRecord, Stretch
 from shardline.gateway.settings import GatewaySettings
 from shardline.schemas.ids import now_ms
 from shardline.telemetry import metrics
@@ -54,8 +56,8 @@ class Lane:
         if others:
             self._live[reader.application_id] = others
 
-    async def segment_at(self, offset: int) -> Segment:
-        return await self._history.segment_at(self.place, offset, self.position)
+    async def read(self, application_id: int, offset: int) -> Stretch:
+        return await self._history.read(self.place, application_id, offset, self.position)
 
     async def reach(self, offset: int) -> None:
         """Wait until the tail is at `offset`. Raises `ReadError` if the lane dies first."""
@@ -111,7 +113,8 @@ class Lanes:
         self._archive = archive
         self._history = History(archive, settings.lane_memory_bytes, settings.replay_memory_bytes)
         self._lanes: dict[Place, Lane] = {}
-        self._asking: dict[Place, asyncio.Future[dict[Place, int]]] = {}
+        # One for each lane, so that a partition without a leader holds up no other.
+        self._ends: dict[Place, Batcher[Place, int]] = defaultdict(lambda: Batcher(self._ask_end))
         self.tail = Tail(settings, lambda place, records: self._lanes[place].take(records))
 
     async def open(self, number: int) -> Lane:
@@ -131,34 +134,33 @@ class Lanes:
 
     async def end_of(self, place: Place) -> int:
         """Where the lane ended at some time after this call. Callers share one request."""
-        earlier = self._asking.get(place)
-        if earlier is not None and not earlier.done():
-            await asyncio.wait([earlier])
-        asking = self._asking.get(place)
-        if asking is None or asking is earlier:
-            asking = self._asking[place] = asyncio.ensure_future(self._archive.ends([place]))
-            asking.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return (await asyncio.shield(asking))[place]
+        return await self._ends[place].ask(place)
+
+    async def _ask_end(self, askers: list[Place]) -> list[int]:
+        return list((await self._archive.ends(askers[:1])).values()) * len(askers)
 
     async def watch(self) -> None:
         """Drops lanes that nobody has used for a while, and those that no longer advance."""
-        timeout = self._settings.feed_timeout
         while True:
+            timeout = self._settings.feed_timeout
             before = {lane: lane.position for lane in self._lanes.values()}
-            ends: dict[Place, int] = {}
-            with contextlib.suppress(ReadError, TimeoutError):
-                async with asyncio.timeout(timeout / 2):
-                    ends = await self._archive.ends(lane.place for lane in before)
+            ends = await asyncio.gather(*(self._end_within(lane, timeout / 2) for lane in before))
             await asyncio.sleep(min(5, timeout / 4))
             now = time.monotonic()
-            for lane, position in before.items():
-                if lane.position > position or ends.get(lane.place) == position:
+            for (lane, position), end in zip(before.items(), ends, strict=True):
+                if lane.position > position or end == position:
                     lane.healthy_at = now
                 if now - lane.healthy_at > timeout:
                     log.warning("a lane cannot be read; closing its sessions", lane=lane.place)
                     self._drop(lane)
                 elif not lane.holders and now - lane.used_at > self._settings.resume_window + 60:
                     self._drop(lane)
+
+    async def _end_within(self, lane: Lane, seconds: float) -> int | None:
+        with contextlib.suppress(ReadError, TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self.end_of(lane.place)
+        return None
 
     def _drop(self, lane: Lane) -> None:
         del self._lanes[lane.place]

@@ -3,11 +3,14 @@
 import ipaddress
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from shardline.gateway.link import Link
 from shardline.gateway.settings import Network
 from shardline.schemas.codes import CloseCode
 from shardline.telemetry import metrics
+
+_parsed = lru_cache(maxsize=1024)(ipaddress.ip_address)
 
 
 def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence[Network]) -> str:
@@ -16,7 +19,7 @@ def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence
     found = ""
     for hop in (peer or "", *reversed(hops)):
         try:
-            address = ipaddress.ip_address(hop)
+            address = _parsed(hop)
         except ValueError:
             break
         if isinstance(address, ipaddress.IPv6Address):

@@ -87,9 +87,9 @@ class Protocol:
             self._identify_by = None
         return command
 
-    def refuse_session(self, now: float) -> bytes:
+    def refuse_session(self, now: float, *, blameless: bool = False) -> bytes:
         """The answer to an IDENTIFY or RESUME that failed. Some libraries try again in place."""
-        self._refusals += 1
+        self._refusals += not blameless
         patient = self._refusals <= _MOST_REFUSALS
         self._identify_by = now + (self._identify_timeout if patient else 0)
         return INVALID_SESSION

@@ -12,6 +12,7 @@ from redis.exceptions import RedisError
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
 from shardline.gateway.backlog import Backlog
+from shardline.gateway.batching import Batcher
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.summaries import Save, Summaries, Summary
@@ -35,6 +36,7 @@ class Roster:
     ) -> None:
         self._settings = settings
         self._summaries = summaries
+        self._first_saves = Batcher(summaries.save)
         self._authority = authority
         self._activity = activity
         self._sessions: dict[str, Session] = {}
@@ -104,7 +106,7 @@ class Roster:
     async def save_now(self, session: Session) -> None:
         """Without Redis the session still runs, and is saved when Redis is back."""
         try:
-            await self._summaries.save([self._refresh_of(session)])
+            await self._first_saves.ask(self._refresh_of(session))
         except RedisError:
             self._save_soon(self._refresh_of(session))
 

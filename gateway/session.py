@@ -17,7 +17,9 @@ from shardline.schemas.ids import now_ms
 from shardline.telemetry import metrics
 
 _NEVER_WITHHELD = 2**63
-_EFFORT_PER_TURN = 500
+_EFFORT_PER_TURN = 250
+# Above any live rate, so that a replay ends, and low enough to leave the neighbours their turn.
+_REPLAYED_PER_SECOND = 25_000
 
 
 class Session:
@@ -64,7 +66,11 @@ class Session:
         self._backlog = backlog
         self._behind = False
         self._cursor = Cursor(
-            identity.session_id, identity.intents, identity.shard, summary.confirmed.checkpoint
+            identity.application_id,
+            identity.session_id,
+            identity.intents,
+            identity.shard,
+            summary.confirmed.checkpoint,
         )
         self._candidate: Confirmed | None = None
         self._told = has
@@ -151,7 +157,7 @@ class Session:
             if cursor.offset >= end:
                 return False
             await self.lane.reach(cursor.offset + 1)
-            await self._read_segment()
+            await self._read_stretch()
             self.acknowledge(self._told)
         return True
 
@@ -172,7 +178,7 @@ class Session:
                 return
             if self._draining is not None:
                 await asyncio.wait([self._draining])
-            await self._read_segment()
+            await self._read_stretch()
 
     def detach(self) -> None:
         self._live = False
@@ -188,18 +194,17 @@ class Session:
             self._behind = bool(self._queue)
             self._backlog.update(self, len(self._queue), self._queued_bytes, live=self._live)
 
-    async def _read_segment(self) -> None:
+    async def _read_stretch(self) -> None:
         cursor = self._cursor
         # A turn of a busy loop takes long, so one is given up only for real work done.
         if self._effort >= _EFFORT_PER_TURN:
-            self._effort = 0
-            await asyncio.sleep(0)
-        segment = await self.lane.segment_at(cursor.offset)
-        self._effort += 1 if segment.is_decoded else _EFFORT_PER_TURN
-        for _, item, generation in segment.addressed_to(self.application_id, cursor.offset):
-            self._effort += 1
+            effort, self._effort = self._effort, 0
+            await asyncio.sleep(effort / _REPLAYED_PER_SECOND)
+        stretch = await self.lane.read(self.application_id, cursor.offset)
+        self._effort += max(1 + len(stretch.entries), stretch.decoded * _EFFORT_PER_TURN)
+        for item, generation in stretch.entries:
             self.offer(item, generation)
-        cursor.offset = segment.end
+        cursor.offset = stretch.end
 
     async def _drain(self) -> None:
         try:

@@ -22,7 +22,7 @@ class GatewaySettings(
     """Seconds between a bot's heartbeats. discord.py reconnects after 60 s of silence."""
     identify_timeout: float = Field(30, gt=0)
     """Seconds that a socket may stay without a session."""
-    identify_wait: float = Field(10, gt=0, lt=15)
+    identify_wait: float = Field(12, gt=0, lt=15)
     """Seconds that an IDENTIFY may queue before it gets op 9. discord.js gives up at 15."""
     unidentified_sockets: int = Field(20_000, ge=1)
     """Sockets without a session that one process holds. Leave room for all that a lost node
@@ -49,7 +49,7 @@ class GatewaySettings(
     """The same bound in bytes. An event that several sessions share counts for each."""
     lane_memory_bytes: int = Field(64 * _MEGABYTE, ge=1)
     """Lane records that a node keeps in memory. A resume reads older ones from Kafka."""
-    replay_memory_bytes: int = Field(512 * _MEGABYTE, ge=0)
+    replay_memory_bytes: int = Field(1024 * _MEGABYTE, ge=0)
     """How many more it keeps while many sessions resume, so that they share one reading."""
     feed_timeout: float = Field(30, gt=0)
     """Seconds for which a lane may be unreadable before its sessions are closed with 4000."""

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from redis.asyncio import Redis
 
+from shardline.gateway.batching import Batcher
 from shardline.gateway.cursor import Checkpoint
 from shardline.registry.tokens import strip_prefix
 
@@ -27,10 +28,24 @@ for n, key in ipairs(KEYS) do
 end
 return held
 """
+_LOAD = """
+local found = {}
+for n, key in ipairs(KEYS) do
+  local held = redis.call('HMGET', key, 'claimed', 'summary')
+  found[n] = (held[1] or '0') .. (held[2] or '')
+end
+return found
+"""
 _CLAIM = """
-if redis.call('HSTRLEN', KEYS[1], 'summary') == 0 then return 0 end
-redis.call('HSET', KEYS[1], 'claimed', 1)
-return redis.call('HINCRBY', KEYS[1], 'epoch', 1)
+local epochs = {}
+for n, key in ipairs(KEYS) do
+  epochs[n] = 0
+  if redis.call('HSTRLEN', key, 'summary') > 0 then
+    redis.call('HSET', key, 'claimed', 1)
+    epochs[n] = redis.call('HINCRBY', key, 'epoch', 1)
+  end
+end
+return epochs
 """
 
 
@@ -76,6 +91,9 @@ class Save(NamedTuple):
     """None ends the session."""
 
 
+_DECODER = msgspec.msgpack.Decoder(Summary)
+
+
 def digest_token(session_id: str, token: str) -> bytes:
     return hashlib.sha256(f"{session_id}:{strip_prefix(token)}".encode()).digest()
 
@@ -88,23 +106,22 @@ class Summaries:
         self._redis = redis
         self._prefix = f"{prefix}session:"
         self._save = redis.register_script(_SAVE)
-        self._claim = redis.register_script(_CLAIM)
+        self._loads = Batcher[str, bytes](redis.register_script(_LOAD))
+        self._claims = Batcher[str, int](redis.register_script(_CLAIM))
 
     async def load(self, session_id: str) -> Summary | None:
-        raw, claimed = await self._redis.hmget(self._prefix + session_id, ["summary", "claimed"])
-        if not isinstance(raw, bytes):
-            return None
+        found = await self._loads.ask(self._prefix + session_id)
         try:
-            summary = msgspec.msgpack.decode(raw, type=Summary)
+            summary = _DECODER.decode(found[1:])
         except msgspec.DecodeError:
             return None
         # A new owner that has not saved yet may have sent more.
-        return msgspec.structs.replace(summary, last_sent=None) if claimed == b"1" else summary
+        claimed = found.startswith(b"1")
+        return msgspec.structs.replace(summary, last_sent=None) if claimed else summary
 
     async def claim(self, session_id: str) -> int | None:
         """Become the session's owner. Gives the new epoch, or None if the session is gone."""
-        epoch = await self._claim([self._prefix + session_id])
-        return int(epoch) or None
+        return await self._claims.ask(self._prefix + session_id) or None
 
     async def save(self, saves: Sequence[Save]) -> list[bool]:
         """For each, whether this node still owns the session."""

@@ -10,11 +10,15 @@ from collections.abc import Hashable
 from redis.exceptions import RedisError
 
 from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.gateway.batching import Batcher
 from shardline.gateway.settings import GatewaySettings
 from shardline.registry.tokens import claimed_id, strip_prefix
 from shardline.telemetry import metrics
 
-_ASK_SECONDS = 0.05
+FLEET_RATE = "fleet_rate"
+
+_ASK_SECONDS = 0.1
+_SWEEP_SECONDS = 0.1
 _SHARE_WITHOUT_REDIS = 0.25
 _SECONDS_WITHOUT_REDIS = 1
 _MOST_REMEMBERED = 200_000
@@ -44,7 +48,8 @@ class Throttle:
     def __init__(self, settings: GatewaySettings, limits: IdentifyLimits) -> None:
         self._settings = settings
         self._limits = limits
-        self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+        self._starts = Batcher(limits.start)
+        self._waiting: OrderedDict[asyncio.Future[str | None], float] = OrderedDict()
         self._has_waiting = asyncio.Event()
         self._buckets = Recent(settings.bucket_seconds)
         self._failures = Recent(60)
@@ -65,19 +70,13 @@ class Throttle:
             return "concurrency"
         if not self._settings.identify_rate:
             return None
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting[turn] = None
+        turn: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._waiting[turn] = time.monotonic() + self._settings.identify_wait
         self._has_waiting.set()
-        metrics.IDENTIFIES_WAITING.inc()
         try:
-            async with asyncio.timeout(self._settings.identify_wait):
-                await turn
-        except TimeoutError:
-            return "fleet_rate"
+            return await turn
         finally:
             self._waiting.pop(turn, None)
-            metrics.IDENTIFIES_WAITING.dec()
-        return None
 
     def note_wrong_token(self, token: str, address: str) -> None:
         if claimed_id(strip_prefix(token)) is not None:
@@ -86,11 +85,26 @@ class Throttle:
     async def count(self, application_id: int, shard: int) -> str | None:
         """Once the token is verified. Without Redis, only this node's own buckets hold."""
         try:
-            return await self._limits.start(application_id, shard)
+            return await self._starts.ask((application_id, shard))
         except RedisError:
             return None
 
     async def run(self) -> None:
+        await asyncio.gather(self._take_tickets(), self._turn_away())
+
+    async def _turn_away(self) -> None:
+        """One sweep for all: in a storm, a timer for each costs more than the identifies do."""
+        while True:
+            await self._has_waiting.wait()
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now = time.monotonic()
+            while self._waiting and next(iter(self._waiting.values())) <= now:
+                turn, _ = self._waiting.popitem(last=False)
+                if not turn.done():
+                    turn.set_result(FLEET_RATE)
+            metrics.IDENTIFIES_WAITING.set(len(self._waiting))
+
+    async def _take_tickets(self) -> None:
         """Takes tickets for the whole queue at once, so a storm costs Redis almost nothing."""
         while True:
             await self._has_waiting.wait()

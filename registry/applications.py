@@ -79,7 +79,7 @@ class Application(Struct, frozen=True):
 
 _COLUMNS = [APPLICATIONS.c[name] for name in Application.__struct_fields__]
 _WITH_HASH = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest).where(
-    APPLICATIONS.c.id == bindparam("application")
+    APPLICATIONS.c.id.in_(bindparam("applications", expanding=True))
 )
 _DECLARE = (
     update(APPLICATIONS)
@@ -124,9 +124,9 @@ def find_all(db: Connection) -> list[Application]:
     return [Application(*row) for row in db.execute(select(*_COLUMNS).order_by(APPLICATIONS.c.id))]
 
 
-def find_with_hash(db: Connection, application_id: int) -> tuple[Application, TokenHash] | None:
-    row = db.execute(_WITH_HASH, {"application": application_id}).first()
-    return None if row is None else (Application(*row[:-2]), TokenHash(*row[-2:]))
+def find_with_hashes(db: Connection, ids: list[int]) -> dict[int, tuple[Application, TokenHash]]:
+    rows = db.execute(_WITH_HASH, {"applications": ids})
+    return {row[0]: (Application(*row[:-2]), TokenHash(*row[-2:])) for row in rows}
 
 
 def restricted(db: Connection, after: int, most: int) -> list[tuple[int, RegistryEntry]]:

@@ -1,6 +1,7 @@
 """Reading installations, and storing the steps of `grants` together with their outbox rows."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -31,9 +32,9 @@ _COLUMNS = [_C[name] for name in Installation.__struct_fields__]
 # A plain list would be expanded again at every execution.
 _IS_LIVE = _C.status.in_([literal(status.value) for status in LIVE])
 _DECLARED_AND_LIVE = (
-    select(APPLICATIONS.c.declared_intents, _C.server_id)
+    select(APPLICATIONS.c.id, APPLICATIONS.c.declared_intents, _C.server_id)
     .outerjoin(INSTALLATIONS, and_(_C.application_id == APPLICATIONS.c.id, _IS_LIVE))
-    .where(APPLICATIONS.c.id == bindparam("application"))
+    .where(APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)))
 )
 _HOLD_UP = (
     select(OUTBOX.c.error)
@@ -72,14 +73,27 @@ def restricted(db: Connection, after: int, most: int) -> list[tuple[int, Registr
 
 def declare_session(db: Connection, application_id: int, intents: int) -> list[int]:
     """Call it outside a transaction: the intents must be committed before the list is read."""
-    wanted = {"application": application_id}
-    rows = db.execute(_DECLARED_AND_LIVE, wanted).all() if parse_id(application_id) else []
-    if not rows:
-        raise UnknownApplicationError(application_id)
-    if intents & ~rows[0][0]:
+    (servers,) = servers_if_declared(db, [(application_id, intents)])
+    if servers is None and parse_id(application_id):
         applications.declare(db, application_id, intents)
-        rows = db.execute(_DECLARED_AND_LIVE, wanted).all()
-    return sorted(server_id for _, server_id in rows if server_id is not None)
+        (servers,) = servers_if_declared(db, [(application_id, intents)])
+    if servers is None:
+        raise UnknownApplicationError(application_id)
+    return servers
+
+
+def servers_if_declared(db: Connection, asked: Sequence[tuple[int, int]]) -> list[list[int] | None]:
+    wanted = {"applications": [id_ for id_, _ in asked if parse_id(id_)]}
+    declared: dict[int, int] = {}
+    servers: dict[int, list[int]] = defaultdict(list)
+    for id_, held, server_id in db.execute(_DECLARED_AND_LIVE, wanted):
+        declared[id_] = held
+        if server_id is not None:
+            servers[id_].append(server_id)
+    return [
+        sorted(servers[id_]) if id_ in declared and not intents & ~declared[id_] else None
+        for id_, intents in asked
+    ]
 
 
 def count_live(db: Connection, application_id: int) -> int:

@@ -1,6 +1,6 @@
 """The registry as the roles and the command line use it."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from shardline.registry import applications, grants, installations, lease, spreads, tokens
@@ -55,14 +55,19 @@ class Registry:
 
     async def authenticate(self, token: object) -> Application | None:
         """The token's application, even a suspended one. A malformed token costs no query."""
-        if not isinstance(token, str):
-            return None
-        token = tokens.strip_prefix(token)
-        application_id = tokens.claimed_id(token)
-        if application_id is None:
-            return None
-        found = await self._database.read(applications.find_with_hash, application_id)
-        return found[0] if found is not None and found[1].matches(token) else None
+        return (await self.authenticate_all([token]))[0] if isinstance(token, str) else None
+
+    async def authenticate_all(self, given: Sequence[str]) -> list[Application | None]:
+        """As `authenticate` for each, in one query."""
+        bare = [tokens.strip_prefix(token) for token in given]
+        claimed = [tokens.claimed_id(token) for token in bare]
+        ids = [id_ for id_ in claimed if id_ is not None]
+        known = await self._database.read(applications.find_with_hashes, ids) if ids else {}
+        found = (None if id_ is None else known.get(id_) for id_ in claimed)
+        return [
+            held[0] if held is not None and held[1].matches(token) else None
+            for token, held in zip(bare, found, strict=True)
+        ]
 
     async def reset_token(self, application_id: int, *, actor: str) -> str:
         token = tokens.make_token(application_id)
@@ -168,6 +173,11 @@ class Registry:
         """
         intents = applications.checked_intents(intents)
         return await self._database.read(installations.declare_session, application_id, intents)
+
+    async def servers_if_declared(self, asked: Sequence[tuple[int, int]]) -> list[list[int] | None]:
+        """For each application and intents, what `declare_session` gives, or None if it would
+        have to write. One query, which waits for no lock."""
+        return await self._database.read(installations.servers_if_declared, asked)
 
     async def count_servers(self, application_id: int) -> int:
         return await self._database.read(installations.count_live, application_id)

@@ -35,12 +35,12 @@ class Codec(Generic[T]):
     def __init__(self, name: str, struct: type[T]) -> None:
         self.name = name
         self._struct = struct
-        self._header = b"\0" + SCHEMA_IDS[name].to_bytes(4, "big")
+        self.header = b"\0" + SCHEMA_IDS[name].to_bytes(4, "big")
         self._schema = fastavro.parse_schema(json.loads(schema_text(name)))
 
     def encode(self, value: T) -> bytes:
         out = io.BytesIO()
-        out.write(self._header)
+        out.write(self.header)
         fields = msgspec.to_builtins(value, builtin_types=(bytes,))
         fastavro.schemaless_writer(out, self._schema, fields)
         return out.getvalue()
@@ -48,12 +48,12 @@ class Codec(Generic[T]):
     def decode(self, raw: bytes) -> T:
         """Raises `MalformedError` for anything but a whole value of this schema."""
         source = io.BytesIO(raw)
-        header = source.read(len(self._header))
+        header = source.read(len(self.header))
         if not raw:
             raise MalformedError(f"not an Avro {self.name}: it is empty")
-        if header != self._header:
+        if header != self.header:
             raise MalformedError(
-                f"an Avro {self.name} starts with {self._header.hex()}, not {header.hex()}"
+                f"an Avro {self.name} starts with {self.header.hex()}, not {header.hex()}"
             )
         try:
             fields: Any = fastavro.schemaless_reader(source, self._schema, None)

@@ -4,8 +4,10 @@ A shape names the fields that Shardline or a strict library depends on. Other fi
 as they came, so the chat service can send parts of Discord's vocabulary that are not listed.
 """
 
+import re
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from shardline.schemas.faults import MalformedError
@@ -16,6 +18,8 @@ Rule: TypeAlias = Callable[[Any], Any]
 """Gives a value's wire form, or raises `MisfitError`."""
 
 _REQUIRED, _OMITTED, _OMITTED_OR_NULL = object(), object(), object()
+_PLAIN_ID = re.compile(r"[1-8][0-9]{0,18}").fullmatch
+"""Most ids, and none that is too large."""
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -52,7 +56,7 @@ def nullable(rule: Rule) -> Field:
 
 
 def default(rule: Rule, value: Any) -> Field:
-    """`value` stands in for an absent or null field. A function is given the fields before it."""
+    """`value` stands in for an absent or null field. A function is given the other fields."""
     return Field(rule, value)
 
 
@@ -62,25 +66,36 @@ class Shape:
         for base in bases:
             self.fields |= base.fields
         self.fields |= fields
+        # Most fields of most objects are absent, so only those that are given are looked at.
+        absences = {name: field.absent for name, field in self.fields.items()}
+        self._needed = [name for name, absent in absences.items() if absent is _REQUIRED]
+        self._derived = [(name, absent) for name, absent in absences.items() if callable(absent)]
+        self._defaults = {
+            name: None if absent is _REQUIRED or callable(absent) else absent
+            for name, absent in absences.items()
+            if absent is not _OMITTED and absent is not _OMITTED_OR_NULL
+        }
 
     def __call__(self, value: Any) -> Payload:
         """A checked and completed copy. Defaults are shared between copies: never change one."""
         if type(value) is not dict:
             raise MisfitError("expected an object")
-        out = dict(value)
-        for name, (rule, absent) in self.fields.items():
-            given = value.get(name)
-            if given is not None:
+        out, fields = self._defaults.copy(), self.fields
+        for name in self._needed:
+            if value.get(name) is None:
+                raise MisfitError("is required").within(name)
+        for name, given in value.items():
+            field = fields.get(name)
+            if field is None or (given is None and field[1] is _OMITTED_OR_NULL):
+                out[name] = given
+            elif given is not None:
                 try:
-                    out[name] = rule(given)
+                    out[name] = field[0](given)
                 except MisfitError as misfit:
                     raise misfit.within(name) from None
-            elif absent is _OMITTED:
-                out.pop(name, None)
-            elif absent is _REQUIRED:
-                raise MisfitError("is required").within(name)
-            elif absent is not _OMITTED_OR_NULL:
-                out[name] = absent(out) if callable(absent) else absent
+        for name, derive in self._derived:
+            if out[name] is None:
+                out[name] = derive(out)
         return out
 
     def update(self, stored: Payload, given: Payload) -> Payload:
@@ -124,6 +139,8 @@ def one_of(choices: Collection[int] | Collection[str]) -> Rule:
 
 
 def snowflake(value: Any) -> str:
+    if type(value) is str and _PLAIN_ID(value):
+        return value
     parsed = parse_id(value)
     if parsed is None:
         raise MisfitError("expected an id from 1 to 2**63 - 1, as a string or an integer")
@@ -173,6 +190,7 @@ def timestamp(value: Any) -> str:
     raise MisfitError("expected an ISO 8601 time with a zone, such as 2026-01-31T12:00:00Z")
 
 
+@lru_cache(maxsize=256)
 def to_timestamp(ms: int) -> str:
     return (_UNIX_EPOCH + timedelta(milliseconds=ms)).isoformat(timespec="microseconds")
 

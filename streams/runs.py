@@ -43,6 +43,17 @@ class _OpenRun:
         self.audiences: dict[tuple[Recipient, ...], int] = {}
         self.entries: list[Entry] = []
         self.size = _RUN_BYTES
+        # Routes are kept, so the same tuple comes again and again, and hashing one is slow.
+        self._by_identity: dict[int, tuple[int, tuple[Recipient, ...]]] = {}
+
+    def number_of(self, recipients: tuple[Recipient, ...]) -> int:
+        known = self._by_identity.get(id(recipients))
+        if known is None:
+            if recipients not in self.audiences:
+                self.audiences[recipients] = len(self.audiences)
+                self.size += len(recipients) * _RECIPIENT_BYTES
+            known = self._by_identity[id(recipients)] = (self.audiences[recipients], recipients)
+        return known[0]
 
 
 class Runs:
@@ -66,8 +77,8 @@ class Runs:
         """`routes` has one item for each of the notice's views."""
         for number, (view, lanes) in enumerate(zip(notice.views, routes, strict=True)):
             payload = b"" if view.payload is SILENT else json_text.encode(view.payload)
-            pieces = [payload[at : at + PART_BYTES] for at in range(0, len(payload), PART_BYTES)]
-            for part, piece in enumerate(pieces or [b""]):
+            pieces = [payload] if len(payload) <= PART_BYTES else _cut(payload)
+            for part, piece in enumerate(pieces):
                 for lane, recipients in lanes:
                     run = self._with_room(lane, len(piece), recipients)
                     run.entries.append(
@@ -80,11 +91,11 @@ class Runs:
                             notice.effect,
                             notice.type,
                             view.intents,
-                            run.audiences.setdefault(recipients, len(run.audiences)),
+                            run.number_of(recipients),
                             piece,
                             notice.session_id,
                             part,
-                            len(pieces) or 1,
+                            len(pieces),
                         )
                     )
 
@@ -95,7 +106,7 @@ class Runs:
             runs.append(_OpenRun())
         run = runs[-1]
         self.payload_bytes += payload
-        run.size += entry if recipients in run.audiences else entry + audience
+        run.size += entry
         return run
 
     def records(self) -> Iterator[tuple[int, bytes]]:
@@ -103,3 +114,7 @@ class Runs:
         for lane, runs in self._lanes.items():
             for run in runs:
                 yield lane, RUN.encode(Run(*self._source, list(run.audiences), run.entries))
+
+
+def _cut(payload: bytes) -> list[bytes]:
+    return [payload[at : at + PART_BYTES] for at in range(0, len(payload), PART_BYTES)]

@@ -1,7 +1,8 @@
 """Small servers and messages, built by hand, for the rules to judge."""
 
+from shardline.entitlement.redaction import redact_message
 from shardline.schemas.events import complete
-from shardline.schemas.flags import ALL_INTENTS, Permission
+from shardline.schemas.flags import ALL_INTENTS, Intent, Permission
 from shardline.schemas.state import (
     Channel,
     Installation,
@@ -70,5 +71,8 @@ def message(*args, server_id=SERVER, **more):
 
 def taken(views, bot=BOT, intents=ALL_INTENTS):
     """The payload that a session with these intents takes, or None."""
-    fitting = (v for v in views if bot in v.readers and v.intents & intents == v.intents)
-    return next((view.payload for view in fitting), None)
+    for view in views:
+        if bot in view.readers and not view.intents & ~intents & ~Intent.MESSAGE_CONTENT:
+            whole = not view.intents & ~intents
+            return view.payload if whole else redact_message(view.payload, bot)
+    return None

@@ -1,11 +1,12 @@
 """A bad frame closes its own socket, with the documented code, and nobody else's."""
 
+import asyncio
 import json
 
 import aiohttp
 import pytest
 
-from shardline.gateway import admission
+from shardline.gateway import admission, protocol
 from shardline.schemas.flags import Intent
 
 
@@ -40,7 +41,7 @@ async def bot(platform, scene):
         (b"\xff\xfe", 4002),
         ('{"op": 1, "d": ' + "[" * 100 + "]" * 100 + "}", 4002),
         ('{"op": 1, "pad": "' + "x" * 4080 + '"}', 4002),
-        ('{"op": 1, "pad": "' + "x" * 3_000_000 + '"}', 4002),
+        ('{"op": 1, "pad": "' + "x" * 300_000 + '"}', 4002),
         ('{"op": 8, "d": {"guild_id": "1"}}', 4003),
         ('{"op": 3, "d": {}}', 4003),
         ('{"op": 2, "d": {"token": "wrong", "intents": 0}}', 4004),
@@ -108,9 +109,14 @@ async def test_the_121st_frame_in_a_minute(platform, bot, last):
     assert await socket.close_code() == 4008
 
 
-async def test_silence_closes_with_4009_and_can_be_resumed(platform, bot):
-    async with platform.another_gateway(heartbeat_interval=1) as (_, url):
-        socket = await platform.session(bot, url, intents=0)
+async def test_silence_closes_with_4009_and_can_be_resumed(platform, bot, monkeypatch):
+    # The deadline is checked often, so that it can be brought forward once the bot is ready.
+    monkeypatch.setattr(protocol.Protocol, "deadline", property(lambda _: loop.time() + 0.05))
+    loop = asyncio.get_running_loop()
+    socket = await platform.session(bot, intents=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(protocol, "_HEARTBEAT_GRACE", 0.001)
+        await socket.send(1, None)
         assert await socket.close_code() == 4009
     assert await (await platform.connect()).resume(bot.token, socket) == []
 

@@ -88,7 +88,7 @@ async def test_sessions_outlast_a_registry_outage_only_up_to_the_limit(platform,
         return (await socket.receive())["op"] == 9
 
     async with open_cuttable(postgres_url) as line:
-        settings = {"database": SecretStr(line.url), "lease_interval": 0.1, "database_timeout": 1}
+        settings = {"database": SecretStr(line.url), "lease_interval": 0.1}
         async with platform.another_gateway(**settings) as (gateway, url):
             registry = gateway.node.admission.registry
             application, token = await registry.create_application("Bot", actor="test")

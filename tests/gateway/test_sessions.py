@@ -193,14 +193,16 @@ async def test_a_token_reset_closes_its_sessions_for_good(platform):
 async def test_a_session_whose_feed_is_dead_is_closed_despite_its_heartbeats(platform):
     server = await platform.server()
     bot = await platform.bot(server)
-    async with platform.another_gateway(feed_timeout=0.8) as (gateway, url):
+    async with platform.another_gateway(feed_timeout=6) as (gateway, url):
         socket = await platform.session(bot, url)
         (session,) = gateway.node.roster
         gateway.node.admission.lanes.tail.drop(session.lane.place)
         await platform.publish(server.message("missed"))
         await socket.heartbeat()
+        gateway.node.settings.__dict__["feed_timeout"] = 0.5
         assert await socket.close_code() == 4000
         await until(lambda: not list(gateway.node.roster))
 
+        gateway.node.settings.__dict__["feed_timeout"] = 30
         again = await platform.connect(url)
         assert contents(await again.resume(bot.token, socket)) == ["missed"]

@@ -58,13 +58,15 @@ async def test_the_fleet_shares_one_rate(redis_url, prefix):
 
 async def test_past_the_fleets_rate_an_identify_waits_then_gets_op_9_unread(platform, monkeypatch):
     bots = [await platform.bot() for _ in range(4)]
-    async with platform.another_gateway(identify_rate=0.001, identify_wait=1) as (gateway, url):
+    async with platform.another_gateway(identify_rate=0.001) as (gateway, url):
         admission, asked = gateway.node.admission, []
         monkeypatch.setattr(admission.throttle._limits, "_prefix", f"{url}:")
-        authenticate = admission.registry.authenticate
-        admission.registry.authenticate = lambda token: asked.append(token) or authenticate(token)
-        got = await asyncio.gather(*(answer(platform, url, bot.token) for bot in bots))
-    assert (got.count("READY"), got.count(9), len(asked)) == (1, 3, 1)
+        authenticate = admission._tokens.ask
+        admission._tokens.ask = lambda token: asked.append(token) or authenticate(token)
+        assert await answer(platform, url, bots[0].token) == "READY"
+        gateway.node.settings.__dict__["identify_wait"] = 0.3
+        got = await asyncio.gather(*(answer(platform, url, bot.token) for bot in bots[1:]))
+    assert (got, asked) == ([9, 9, 9], [bots[0].token])
 
 
 async def test_an_address_that_keeps_forging_tokens_stops_reaching_the_registry(

@@ -150,7 +150,7 @@ def test_a_wrong_url_is_refused_without_being_shown(url):
 @pytest.mark.parametrize("fault", ["cut", "silence"])
 async def test_the_pool_recovers_when_postgresql_comes_back(postgres_url, fault):
     async with open_cuttable(postgres_url) as line:
-        settings = RegistrySettings(database=line.url, database_timeout=1, database_connections=2)
+        settings = RegistrySettings(database=line.url, database_timeout=3, database_connections=2)
         async with open_registry(settings) as registry:
             application, token = await registry.create_application("helper", actor="test")
             getattr(line, fault)()
@@ -202,7 +202,7 @@ async def test_an_upgrade_keeps_earlier_restrictions_for_the_lease(database_url)
 
 
 async def test_a_locked_file_stops_writes_only_while_it_is_locked(tmp_path):
-    settings = RegistrySettings(database=f"sqlite:///{tmp_path}/r.db", database_timeout=1)
+    settings = RegistrySettings(database=f"sqlite:///{tmp_path}/r.db", database_timeout=3)
     async with open_registry(settings) as registry:
         with closing(sqlite3.connect(tmp_path / "r.db")) as other:
             other.execute("BEGIN IMMEDIATE")

@@ -6,6 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 from sqlalchemy import event
 
+from shardline.registry.tokens import make_token
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import ALL_INTENTS, PRIVILEGED_INTENTS, TEXT_PERMISSIONS, Intent
 from shardline.schemas.flags import Permission as P  # noqa: N817
@@ -182,3 +183,13 @@ async def test_a_repeated_identify_takes_two_statements_and_each_call_is_timed(r
     for unknown in (5, 2**70):
         with pytest.raises(ShardlineError, match="no application"):
             await registry.declare_session(unknown, 0)
+
+
+async def test_many_sessions_are_looked_up_in_one_call(registry):
+    (one, token), (other, _) = [await registry.create_application(n, actor="ada") for n in "ab"]
+    await registry.install(one.id, 5, 0, actor="ada")
+    await registry.declare_session(one.id, Intent.GUILDS)
+    asked = [(one.id, Intent.GUILDS), (one.id, Intent.GUILD_MESSAGES), (other.id, 0), (7, 0)]
+    assert await registry.servers_if_declared(asked) == [[5], None, [], None]
+    given = [f"Bot {token}", make_token(one.id), "junk", token]
+    assert await registry.authenticate_all(given) == [one, None, None, one]
