@@ -4,6 +4,7 @@ A message is due at a fixed time whatever became of those before it, and delays 
 """
 
 import asyncio
+import itertools
 import math
 import random
 import time
@@ -18,12 +19,12 @@ from benchmarks.records import Committed, Ledger
 from benchmarks.remote import Remote, open_remote
 from benchmarks.seeding import Server
 from shardline.schemas.commits import Commit
-from shardline.schemas.ids import Snowflakes
+from shardline.schemas.ids import EPOCH_MS, Snowflakes, now_ms
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import commit_record
 from shardline.topics.settings import KafkaSettings
 
-_TICK_SECONDS = 0.002
+_TICK_SECONDS = 0.004
 _MOST_IN_A_TICK = 500
 _FLUSH_SECONDS = 60
 _TALK = (
@@ -39,7 +40,10 @@ class Generator:
     def __init__(self, settings: KafkaSettings, servers: Sequence[Server], seed: int) -> None:
         self._catalogue, self._servers = Catalogue(settings), servers
         self._ledger = {server.id: Committed() for server in servers}
-        self._random, self._new_id = random.Random(seed), Snowflakes().next
+        self._random, self._new_id = (
+            random.Random(seed),
+            itertools.count(Snowflakes().next()).__next__,
+        )
         words, pick = _TALK.split(), self._random
         self._texts = [" ".join(pick.choices(words, k=pick.randint(2, 40))) for _ in range(4096)]
         self._authors = [
@@ -89,7 +93,7 @@ class Generator:
         committed = self._ledger[server.id]
         number = len(committed.due)
         data = {
-            "id": str(self._new_id()),
+            "id": str((now_ms() - EPOCH_MS) << 22 | self._new_id() % (1 << 22)),
             "channel_id": str(server.channel_id),
             "author": self._random.choice(self._authors),
             "member": {"roles": []},

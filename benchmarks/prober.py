@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sqlalchemy import create_engine, make_url
 from sqlalchemy.exc import DBAPIError
 
-from shardline.registry.applications import find_with_hash
+from shardline.registry.applications import find_with_hashes
 
 _PROBES_A_SECOND = 20
 
@@ -45,6 +45,6 @@ class Prober:
     def _probe(self) -> bool:
         try:
             with self._engine.connect() as db:
-                return find_with_hash(db, random.choice(self._ids)) is not None
+                return bool(find_with_hashes(db, [random.choice(self._ids)]))
         except DBAPIError:
             return False

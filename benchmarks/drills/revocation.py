@@ -111,18 +111,19 @@ async def run(options: Options, site: Site, report: Report) -> None:
             # The bots are dealt out in turn, as the arms were.
             await swarm.join([sound, browned, deaf, sound], _PATIENCE)
             await load.start(options.rate)
-            await _flow(swarm, options)
+            await _flow(swarm, cases)
 
             say("taking measures with everything working")
             await _take(options, registry, swarm, [case for case in cases if case.arm == NORMAL])
+            impaired = [case for case in cases if case.arm != NORMAL]
             say(f"the registry falls silent for one gateway, the workers {options.lag:g} s behind")
             passing.clear()
             browned_at = time.monotonic()
             flag.touch()
             await asyncio.sleep(options.lag + 0.5)
-            await _flow(swarm, options)
+            await _flow(swarm, impaired)
             say("taking measures in the other arms")
-            await _take(options, registry, swarm, [case for case in cases if case.arm != NORMAL])
+            await _take(options, registry, swarm, impaired)
             await asyncio.sleep(options.hold)
             lease_age = total(await browned.metrics(), "shardline_lease_age_seconds")
             lifted = time.monotonic()
@@ -149,7 +150,7 @@ async def run(options: Options, site: Site, report: Report) -> None:
 async def _take(options: Options, registry: Registry, swarm: Swarm, cases: Sequence[Case]) -> None:
     before, away = await swarm.counts(), [case for case in cases if case.away]
     await swarm.leave([case.bot for case in away])
-    await _flow(swarm, options)
+    await _flow(swarm, [case for case in cases if not case.away])
 
     async def in_turn(arm: str) -> None:
         own = (case for case in cases if case.arm == arm)
@@ -195,9 +196,9 @@ async def _apply(registry: Registry, case: Case) -> None:
     case.acknowledged = time.monotonic()
 
 
-async def _flow(swarm: Swarm, options: Options) -> None:
-    """Waits until more messages of every server have come through the lanes."""
-    since = time.monotonic()
+async def _flow(swarm: Swarm, cases: Sequence[Case]) -> None:
+    """Waits until more messages of each of these bots' servers have come through the lanes."""
+    since, wanted = time.monotonic(), {server for case in cases for server in case.bot.servers}
 
     async def flowing() -> bool:
         heard = {
@@ -205,7 +206,7 @@ async def _flow(swarm: Swarm, options: Options) -> None:
             for bot in await swarm.records()
             for server in bot.servers[bisect_left(bot.times, since + 0.5) :]
         }
-        return len(heard) == options.servers
+        return heard >= wanted
 
     await asyncio.sleep(1)
     await until(flowing, _PATIENCE, "messages of every server")

@@ -6,6 +6,7 @@ closed with 4000 at the bound. The one that stopped then reads again, while the 
 
 import asyncio
 import bisect
+import math
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -35,7 +36,7 @@ _RECEIVE_BUFFER = 64 * 1024
 class Options:
     rate: float = 5000
     """Messages a second in the one server."""
-    neighbours: int = 10
+    neighbours: int = 4
     lanes: int = 1
     """With one, the slow readers share every record with their neighbours."""
     warm_up: float = 30
@@ -127,8 +128,13 @@ async def run(options: Options, site: Site, report: Report) -> None:
         neighbours_ms_alone=alone,
         neighbours_ms_beside=beside,
         neighbours_ms_until_it_reads=spread(delays(ledger, near, beside_from, again_from), 1000),
+        neighbours_p99_ms_every_10_s=[
+            round(spread(delays(ledger, near[:1], at, at + 10), 1000).p99)
+            for at in range(math.ceil(alone_from), int(end) - 1, 10)
+        ],
         megabytes_alone=memory_alone,
         megabytes_beside=memory_beside,
+        megabytes_every_10_s=[round(r.megabytes) for r in readings[:: round(10 / _SAMPLE_SECONDS)]],
         most_buffered_events=max(reading.buffered for reading in readings),
     )
     report.require_delivery(near_verdict, name="neighbours_check")

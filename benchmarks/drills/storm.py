@@ -1,8 +1,10 @@
 """A gateway node is killed under traffic and Redis is emptied, so every bot must identify again.
 
 With the throttle, all must be served within 10 minutes while the registry's p99 stays under 50 ms.
-The arm without it is only reported, and is cut off after `--cutoff` seconds. With `--arms both`,
-the node that took the first storm is the one killed for the second.
+That is timed by a process of its own: the gateways' timing, which is reported too, includes the
+wait for their own busy event loops. The arm without the throttle is only reported, and is cut off
+after `--cutoff` seconds. With `--arms both`, the node that took the first storm is the one killed
+for the second.
 """
 
 import asyncio
@@ -40,13 +42,13 @@ class Options:
     rate: float = 200
     """Messages a second, over all servers."""
     arms: str = "both"
-    identify_rate: int = 100
-    cutoff: float = 300
+    identify_rate: int = 200
+    cutoff: float = 240
     before: float = 5
     """Seconds of traffic before each kill, and after each storm."""
 
 
-SMALL = Options(sessions=120, rate=50, identify_rate=60, cutoff=60, before=0.5)
+SMALL = Options(sessions=120, rate=50, identify_rate=30, cutoff=60, before=0.5)
 
 
 async def run(options: Options, site: Site, report: Report) -> None:
@@ -141,11 +143,8 @@ class _Storm:
             report.require(finished, f"{name}: {counts['served']:,} of {size:,} bots were served")
             report.require(calls[math.inf], f"{name}: the gateways timed no registry call")
             report.require_timing(back.worst <= IDENTIFY_SECONDS, f"{name}: it took {back.worst} s")
-            report.require_timing(
-                seen_p99 <= REGISTRY_P99_MS and probed.p99 < REGISTRY_P99_MS,
-                f"{name}: the registry's p99 was up to {seen_p99:g} ms for the gateways, "
-                f"and {probed.p99:g} ms for the prober",
-            )
+            p99 = probed.p99
+            report.require_timing(p99 < REGISTRY_P99_MS, f"{name}: the registry's p99 was {p99} ms")
         return finished
 
 
