@@ -1,6 +1,5 @@
 """The `api` role, put together: the REST routes, the outbox relay and the settling jobs."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -22,7 +21,6 @@ from shardline.telemetry.health import watch_stores
 from shardline.telemetry.jobs import raise_when, running
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import Producer
-from shardline.topics.provision import ensure_topics
 from shardline.topics.replica import StateReplica, open_replica
 from shardline.topics.tail import Archive
 
@@ -36,8 +34,7 @@ class Api(NamedTuple):
 
 @asynccontextmanager
 async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
-    """Needs Kafka, Redis and the registry, but not the chat service. Raises `ShardlineError`."""
-    await asyncio.to_thread(ensure_topics, settings)
+    """Needs the topics, Redis and the registry, not the chat service. Raises `ShardlineError`."""
     async with (
         open_redis(settings) as redis,
         open_registry(settings) as registry,

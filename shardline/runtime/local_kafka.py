@@ -57,6 +57,8 @@ _JVM = (
     "-Djava.net.preferIPv4Stack=true",
 )
 
+_BRIEF_RUN = "-XX:TieredStopAtLevel=1"
+
 _LOG_PATTERN = "%d %p %c{1}: %m%n"
 # Both are found on the class path: Kafka 4 reads the first, Kafka 3 the second.
 _LOGGING: Mapping[str, Mapping[str, object]] = {
@@ -109,7 +111,16 @@ class LocalKafka(LocalServer):
         settings = self._write("format.properties", self._settings(fresh.name))
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self._run(
-            [*jvm, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", settings]
+            [
+                jvm[0],
+                _BRIEF_RUN,
+                *jvm[1:],
+                "kafka.tools.StorageTool",
+                "format",
+                f"--cluster-id={cluster}",
+                "-c",
+                settings,
+            ]
         )
         fresh.rename(self.directory / "data")
 

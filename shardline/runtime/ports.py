@@ -3,6 +3,7 @@
 import json
 import secrets
 import socket
+from collections import deque
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ LOOPBACK = "127.0.0.1"
 # a server's port while it restarts.
 _CANDIDATES = range(20000, 32000)
 _ATTEMPTS = 200
+# Given out by this process, and perhaps not bound yet.
+_given = deque[int](maxlen=1000)
 
 
 def is_free(port: int) -> bool:
@@ -31,7 +34,8 @@ def free_port(besides: Collection[int] = ()) -> int:
     """A port that is free now. Nothing reserves it, so its user must expect to lose a race."""
     for _ in range(_ATTEMPTS):
         port = secrets.choice(_CANDIDATES)
-        if port not in besides and is_free(port):
+        if port not in besides and port not in _given and is_free(port):
+            _given.append(port)
             return port
     raise ShardlineError(
         f"no free port on {LOOPBACK} between {_CANDIDATES[0]} and {_CANDIDATES[-1]}"

@@ -12,16 +12,12 @@ import structlog
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
-from shardline.api.service import open_api
 from shardline.api.settings import ApiSettings
-from shardline.gateway.service import open_gateway
 from shardline.gateway.settings import GatewaySettings
 from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
-from shardline.sandbox.service import open_sandbox
 from shardline.sandbox.settings import SandboxSettings
 from shardline.schemas.faults import ShardlineError
-from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
 from shardline.telemetry.health import health_routes, measure_requests
 from shardline.telemetry.logs import Format, Level, configure_logs
@@ -59,14 +55,21 @@ class Started(NamedTuple):
     drain: Callable[[], Awaitable[None]] | None = None
 
 
+# Each role imports only its own code: Faust alone takes a second and 30 MB.
+
+
 @asynccontextmanager
 async def _streams(settings: StreamsSettings) -> AsyncIterator[Started]:
+    from shardline.streams.service import open_streams
+
     async with open_streams(settings) as streams:
         yield Started(why_unready=lambda: None if streams.working else "rebalancing")
 
 
 @asynccontextmanager
 async def _gateway(settings: GatewaySettings) -> AsyncIterator[Started]:
+    from shardline.gateway.service import open_gateway
+
     async with open_gateway(settings) as gateway:
         app = web.Application()
         app.add_routes(gateway.routes)
@@ -76,6 +79,8 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Started]:
 
 @asynccontextmanager
 async def _api(settings: ApiSettings) -> AsyncIterator[Started]:
+    from shardline.api.service import open_api
+
     async with open_api(settings) as api:
         app = web.Application(middlewares=[measure_requests])
         app.add_subapp("/api", api.app)
@@ -84,6 +89,8 @@ async def _api(settings: ApiSettings) -> AsyncIterator[Started]:
 
 @asynccontextmanager
 async def _sandbox(settings: SandboxSettings) -> AsyncIterator[Started]:
+    from shardline.sandbox.service import open_sandbox
+
     async with open_sandbox(settings) as sandbox:
         app = web.Application(middlewares=[measure_requests])
         app.add_subapp("/sandbox", sandbox.app)

@@ -9,8 +9,9 @@ from shardline.connectors.publisher import Publisher
 from shardline.schemas.commits import Commit
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
+from tests.support.platform import in_own_task
 from tests.support.registries import database_url, registry  # noqa: F401
-from tests.support.rest import api_settings, in_own_task, open_rest, open_switched_chat
+from tests.support.rest import api_settings, open_rest, open_switched_chat
 from tests.support.waiting import until
 
 

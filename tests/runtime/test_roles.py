@@ -31,6 +31,7 @@ def test_a_gateway_is_ready_then_stopping_and_keeps_metrics_from_bots(
         f'database = "sqlite:///{tmp_path}/registry.sqlite"\n'
         f'chat_url = "http://127.0.0.1:{port}"\nchat_secret = "{"s" * 16}"\n'
         f'gateway_url = "ws://127.0.0.1:{port}/gateway"\nport = {port}\nops_port = {ops}\n'
+        "stop_notice = 5\n"
     )
     command = [*SHARDLINE, "run", "gateway", "--config", config]
     with subprocess.Popen(command, env=clean_environment()) as gateway:

@@ -1,4 +1,3 @@
-import asyncio
 import secrets
 
 import pytest
@@ -6,6 +5,7 @@ import pytest
 from shardline.topics.provision import ensure_topics
 from tests.support.action_contract import check
 from tests.support.chat import open_chat, sandbox_settings
+from tests.support.platform import in_own_task
 
 
 @pytest.fixture(scope="session")
@@ -24,19 +24,8 @@ def settings(provisioned, tmp_path):
 
 @pytest.fixture(scope="module")
 async def shared_chat(provisioned):
-    # pytest sets a fixture up and tears it down in different tasks, which a task group forbids.
-    opened, done = asyncio.get_running_loop().create_future(), asyncio.Event()
-
-    async def hold():
-        async with open_chat(provisioned) as chat:
-            opened.set_result(chat)
-            await done.wait()
-
-    task = asyncio.create_task(hold())
-    await asyncio.wait([opened, task], return_when=asyncio.FIRST_COMPLETED)
-    yield opened.result() if opened.done() else task.result()
-    done.set()
-    await task
+    async with in_own_task(open_chat(provisioned)) as chat:
+        yield chat
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from structlog.testing import capture_logs
 
 from shardline.schemas.commits import Commit
 from shardline.schemas.deliveries import RUN
+from shardline.streams import progress
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
 from shardline.topics.catalogue import Catalogue
@@ -160,15 +161,20 @@ def commit_at_once(platform, commits):
 
 
 @pytest.mark.parametrize(("count", "size"), [(12_000, 1), (450, 100_000)], ids=["tiny", "large"])
-async def test_a_quiet_server_does_not_wait_for_a_hot_partition(cluster, count, size):
+async def test_a_quiet_server_does_not_wait_for_a_hot_partition(cluster, count, size, monkeypatch):
+    def show_lag(*args):
+        shown(*args)
+        lags.append(metric("streams_lag", partition="0") or 0)
+
     platform, (hot, quiet, *_), lane = cluster
+    shown, lags = progress._show_lag, []
+    monkeypatch.setattr(progress, "_show_lag", show_lag)
     expired = metric("commits_expired_total")
     backlog = [hot.message("hot", padding="x" * size) for _ in range(count)]
     async with messages_on(platform, lane) as seen:
-        await asyncio.to_thread(commit_at_once, platform, backlog)
-        await platform.publish(quiet.message("quiet"))
-        await until(lambda: metric("streams_lag", partition="0"), what="the lag to show")
+        await asyncio.to_thread(commit_at_once, platform, [*backlog, quiet.message("quiet")])
         await until(lambda: len(seen) == count + 1, 60)
+    assert max(lags) > 0
     assert seen.index((quiet.id, "quiet")) < count / 2
     # The transaction's marker is neither lag nor loss.
     await until(lambda: metric("streams_lag", partition="0") == 0)

@@ -152,22 +152,3 @@ async def open_rest(settings):
         app.add_subapp("/api", api.app)
         async with TestServer(app) as server, aiohttp.ClientSession() as http:
             yield Rest(api, str(server.make_url("/api")), http)
-
-
-@asynccontextmanager
-async def in_own_task(context):
-    """A role's jobs belong to the task that opened it, and a fixture closes in another task."""
-    opened, closing = asyncio.get_running_loop().create_future(), asyncio.Event()
-
-    async def hold():
-        async with context as value:
-            opened.set_result(value)
-            await closing.wait()
-
-    task = asyncio.create_task(hold())
-    await asyncio.wait([opened, task], return_when=asyncio.FIRST_COMPLETED)
-    try:
-        yield task.result() if task.done() else opened.result()
-    finally:
-        closing.set()
-        await task
