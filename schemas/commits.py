@@ -1,13 +1,11 @@
 """The envelope of `commits`, in Avro or JSON, and the commits that the platform itself makes."""
 
 import codecs
-import contextlib
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from shardline.schemas import avro_binary as avro
 from shardline.schemas import json_text
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.framing import Codec
@@ -55,25 +53,7 @@ class _AvroCommit(Struct):
     bot_id: int | None
 
 
-class _CommitCodec(Codec[_AvroCommit]):
-    """The usual commit, a server's, takes a short cut. fastavro has the rest, and the errors."""
-
-    def encode(self, value: _AvroCommit) -> bytes:
-        bot = avro.long(0) if value.bot_id is None else avro.long(1) + avro.long(value.bot_id)
-        start = self.header + avro.long(value.server_id) + avro.string(value.type)
-        return start + avro.string(value.data) + bot
-
-    def decode(self, raw: bytes) -> _AvroCommit:
-        with contextlib.suppress(IndexError, UnicodeDecodeError):
-            server_id, at = avro.read_long(raw, len(self.header))
-            type_, at = avro.read_string(raw, at)
-            data, at = avro.read_string(raw, at)
-            if raw.startswith(self.header) and raw[at:] == b"\0":
-                return _AvroCommit(server_id, type_, data, None)
-        return super().decode(raw)
-
-
-_AVRO = _CommitCodec("commit", _AvroCommit)
+_AVRO = Codec("commit", _AvroCommit)
 
 
 def encode_commit(commit: Commit) -> bytes:
@@ -95,8 +75,8 @@ def decode_commit(raw: bytes) -> Commit:
     if not raw.removeprefix(codecs.BOM_UTF8).strip():
         raise MalformedError("the commit is empty")
     if raw[0] == 0 and raw[1:2] != b"{":  # a zero and a brace start JSON in UTF-16
-        read = _AVRO.decode(raw)
-        return _checked(read.server_id, read.type, json_text.decode(read.data), read.bot_id)
+        avro = _AVRO.decode(raw)
+        return _checked(avro.server_id, avro.type, json_text.decode(avro.data), avro.bot_id)
     fields = json_text.decode(raw)
     if not isinstance(fields, dict):
         raise MalformedError("a JSON commit is an object with server_id, type and data")

@@ -28,6 +28,8 @@ FAUST_LOG = logging.getLogger("faust")
 SHARE_RECORDS = 500
 SHARE_BYTES = 512 * 1024
 """What one partition may add to a round, uncompressed. The record that passes it is the last."""
+_SHARES_A_ROUND = 4
+"""Where fewer partitions have records, each takes more: a round waits as long whatever it holds."""
 
 # A partition that is left out of one fetch waits for all of it; Faust's takes 1.5 s. A hot one is
 # left out while it has records waiting here, so fetches are shorter still at such times.
@@ -99,7 +101,9 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             if fetcher._subscriptions.reassignment_in_progress:
                 return {}
             _raise_failed_fetch(fetcher, partitions)
-            taken = {tp.partition: _take_share(fetcher, tp) for tp in partitions}
+            waiting = sum(tp in fetcher._records for tp in partitions)
+            each = max(1, _SHARES_A_ROUND // max(1, waiting))
+            taken = {tp.partition: _take_share(fetcher, tp, each) for tp in partitions}
             busy = any(tp in fetcher._records for tp in partitions)
             fetcher._fetch_max_wait_ms = _BUSY_FETCH_WAIT_MS if busy else _FETCH_WAIT_MS
             return {partition: share for partition, share in taken.items() if share is not None}
@@ -114,13 +118,14 @@ def _raise_failed_fetch(fetcher: Any, partitions: list[TP]) -> None:
             waiting.check_raise()
 
 
-def _take_share(fetcher: Any, tp: TP) -> Share | None:
+def _take_share(fetcher: Any, tp: TP, times: int) -> Share | None:
     state = fetcher._subscriptions.subscription.assignment.state_value(tp)
     if state is None or not state.has_valid_position:
         return None
     start, waiting, size = state.position, fetcher._records.get(tp), 0
     arrivals: list[Arrival] = []
-    while waiting is not None and len(arrivals) < SHARE_RECORDS and size < SHARE_BYTES:
+    most_records, most_bytes = times * SHARE_RECORDS, times * SHARE_BYTES
+    while waiting is not None and len(arrivals) < most_records and size < most_bytes:
         record = waiting.getone()
         if record is None:
             _fetch_again(fetcher, tp)

@@ -1,11 +1,7 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from shardline.schemas import commits
 from shardline.schemas.commits import DIRECT, Commit, TooLargeError, decode_commit, encode_commit
 from shardline.schemas.faults import MalformedError
-from shardline.schemas.framing import Codec
 from shardline.schemas.json_text import encode
 from shardline.schemas.limits import COMMIT_BYTES
 
@@ -61,24 +57,3 @@ def test_the_size_limit_holds_both_ways():
 def test_a_lone_surrogate_cannot_be_published():
     with pytest.raises(MalformedError, match="surrogate"):
         encode_commit(Commit(7, "T", {"content": "\ud83d"}))
-
-
-LONG = st.integers(-(2**63), 2**63 - 1)
-
-
-@given(LONG, st.text(), st.text(), st.none() | LONG, st.integers(0, 40), st.binary(max_size=2))
-def test_the_short_cut_agrees_with_fastavro_on_whole_and_damaged_commits(
-    server_id, type_, data, bot_id, at, damage
-):
-    def outcome(codec, raw):
-        try:
-            return codec.decode(raw)
-        except MalformedError as error:
-            return str(error)
-
-    value = commits._AvroCommit(server_id, type_, data, bot_id)
-    plain = Codec("commit", commits._AvroCommit)
-    raw = plain.encode(value)
-    assert commits._AVRO.encode(value) == raw
-    for each in (raw, raw[:at], raw[:at] + damage + raw[at + 1 :]):
-        assert outcome(commits._AVRO, each) == outcome(plain, each)

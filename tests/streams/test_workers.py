@@ -160,7 +160,7 @@ def commit_at_once(platform, commits):
     producer.commit_transaction(30)
 
 
-@pytest.mark.parametrize(("count", "size"), [(12_000, 1), (450, 100_000)], ids=["tiny", "large"])
+@pytest.mark.parametrize(("count", "size"), [(20_000, 1), (450, 100_000)], ids=["tiny", "large"])
 async def test_a_quiet_server_does_not_wait_for_a_hot_partition(cluster, count, size, monkeypatch):
     def show_lag(*args):
         shown(*args)
