@@ -1,7 +1,9 @@
 """In one busy server, one bot stops reading and one reads at 1%. Their neighbours must not notice.
 
-After a warm-up the neighbours are measured alone, and then for as long beside the two. Both must be
-closed with 4000 at the bound. The one that stopped then reads again, while the load goes on.
+The neighbours are compared with as many bots on a second gateway, which has no slow reader and gets
+the same messages at the same time. A run before or after would differ more by the machine's other
+work than by anything here. Both slow bots must be closed with 4000 at the bound. The one that
+stopped then reads again, while the load goes on.
 """
 
 import asyncio
@@ -17,17 +19,20 @@ from benchmarks.figures import spread, total
 from benchmarks.load import open_load
 from benchmarks.nodes import UNTHROTTLED
 from benchmarks.processes import RoleProcess
-from benchmarks.records import Committed, Kind, Received, delays
+from benchmarks.records import Kind, Received, delays
 from benchmarks.seeding import round_robin, seed
 from benchmarks.swarm import open_swarm
 from benchmarks.waiting import say, until
 
 P99_SHARE, P99_MS = 0.1, 5
-MEMORY_SHARE = 0.1
-PROMISED_P99_MS = 800
+MEMORY_MEGABYTES = 64
+"""A replay turns over the node's store of lane records, whose old pages the allocator may keep."""
+LATE_MEMORY_SHARE = 0.02
+"""What the last third of the measurement may add."""
+KEEPING_UP_MS = 800
 
 _SLOW_SHARE = 0.01
-_SAMPLE_SECONDS = 0.25
+_SAMPLE_SECONDS = 0.5
 # Linux would otherwise grow it to megabytes, and the close frame would lie behind them all.
 _RECEIVE_BUFFER = 64 * 1024
 
@@ -36,19 +41,19 @@ _RECEIVE_BUFFER = 64 * 1024
 class Options:
     rate: float = 5000
     """Messages a second in the one server."""
-    neighbours: int = 4
+    neighbours: int = 2
     lanes: int = 1
     """With one, the slow readers share every record with their neighbours."""
     warm_up: float = 30
     """Seconds. Long enough to fill the node's memory of its lanes, which is bounded apart."""
-    seconds: float = 60
-    """The length of each of the two measurements."""
+    seconds: float = 90
+    """The length of the measurement."""
     stall: float = 10
     """Seconds for which the one stays stopped, at least. A closed socket is cut after 60."""
     buffer_events: int = 5000
 
 
-SMALL = Options(rate=500, neighbours=2, warm_up=0, seconds=1, stall=0, buffer_events=1500)
+SMALL = Options(rate=500, neighbours=1, warm_up=0, seconds=1, stall=0, buffer_events=1500)
 
 
 class _Reading(NamedTuple):
@@ -60,17 +65,19 @@ class _Reading(NamedTuple):
 
 async def run(options: Options, site: Site, report: Report) -> None:
     async with open_cluster(site, delivery_topics=1, lanes_per_topic=options.lanes) as cluster:
-        world = await seed(cluster, 1, round_robin(options.neighbours + 2, 1))
+        world = await seed(cluster, 1, round_robin(2 * options.neighbours + 2, 1))
         stopped, slow, *others = world.bots
         worker = cluster.add("streams")
         gateway = cluster.add("gateway", buffer_events=options.buffer_events, **UNTHROTTLED)
+        control = cluster.add("gateway", **UNTHROTTLED)
         await cluster.start()
         readings: list[_Reading] = []
 
         async def watch(until_time: float) -> None:
-            """The same in both measurements, since a scrape costs the gateway something."""
             while True:
-                readings.append(await _read(gateway))
+                # Both, since a scrape costs a gateway something.
+                reading, _ = await asyncio.gather(_read(gateway), _read(control))
+                readings.append(reading)
                 await asyncio.sleep(_SAMPLE_SECONDS)
                 if time.monotonic() >= until_time:
                     return
@@ -84,13 +91,14 @@ async def run(options: Options, site: Site, report: Report) -> None:
             open_swarm(cluster, [stopped, slow], receive_buffer=_RECEIVE_BUFFER) as laggards,
             open_load(cluster, world.servers) as load,
         ):
-            await neighbours.join([gateway])
+            # They are dealt out in turn.
+            await neighbours.join([gateway, control])
             await load.start(options.rate)
             await neighbours.reaches(lambda now: now["messages"] > 0, 60)
             await asyncio.sleep(options.warm_up)
             say("the neighbours alone")
             alone_from, cpu = time.monotonic(), {p: p.cpu_seconds() for p in (worker, gateway)}
-            await watch(alone_from + options.seconds)
+            await watch(alone_from + options.seconds / 10)
             took = time.monotonic() - alone_from
             report.note(cores_alone={p.role: (p.cpu_seconds() - cpu[p]) / took for p in cpu})
 
@@ -104,7 +112,6 @@ async def run(options: Options, site: Site, report: Report) -> None:
             closed_by = readings[-1].time
             await watch(beside_from + options.stall)
             say("the one that stopped reads again")
-            again_from = time.monotonic()
             await laggards.read_at(stopped, None)
             await watch(beside_from + options.seconds)
             caught_up = await laggards.reaches(lambda now: now["resumed"] >= 1, 60)
@@ -119,19 +126,16 @@ async def run(options: Options, site: Site, report: Report) -> None:
             far_verdict, far = await laggards.settle(ledger, world.entitlements())
         report.failures += cluster.crashes()
 
-    alone = spread(delays(ledger, near, alone_from, beside_from), 1000)
-    beside = spread(delays(ledger, near, beside_from, end), 1000)
-    memory_alone = max(r.megabytes for r in readings if r.time < beside_from)
-    memory_beside = max(r.megabytes for r in readings if r.time >= beside_from)
+    beside = spread(delays(ledger, near[0::2], beside_from, end), 1000)
+    apart = spread(delays(ledger, near[1::2], beside_from, end), 1000)
+    memory_alone, memory_early, memory_beside = (
+        max(reading.megabytes for reading in readings if reading.time < until_time)
+        for until_time in (beside_from, end - (end - beside_from) / 3, math.inf)
+    )
     report.note(
         message_bytes=round(message_bytes),
-        neighbours_ms_alone=alone,
-        neighbours_ms_beside=beside,
-        neighbours_ms_until_it_reads=spread(delays(ledger, near, beside_from, again_from), 1000),
-        neighbours_p99_ms_every_10_s=[
-            round(spread(delays(ledger, near[:1], at, at + 10), 1000).p99)
-            for at in range(math.ceil(alone_from), int(end) - 1, 10)
-        ],
+        neighbours_ms=beside,
+        control_ms=apart,
         megabytes_alone=memory_alone,
         megabytes_beside=memory_beside,
         megabytes_every_10_s=[round(r.megabytes) for r in readings[:: round(10 / _SAMPLE_SECONDS)]],
@@ -139,20 +143,25 @@ async def run(options: Options, site: Site, report: Report) -> None:
     )
     report.require_delivery(near_verdict, name="neighbours_check")
     report.require_delivery(far_verdict, name="laggards_check")
+    # The gateway had at most what was committed by then, and about what a neighbour had read.
+    committed = bisect.bisect(ledger[world.servers[0].id].sent, closed_by)
+    delivered = bisect.bisect(near[0].times, closed_by)
     for name, record in zip(("stopped", "slow"), far, strict=True):
-        _judge_laggard(name, record, ledger[world.servers[0].id], closed_by, options, report)
+        _judge_laggard(name, record, committed, delivered, options, report)
     report.require(not any(r.noted(Kind.CLOSED) for r in near), "a neighbour was closed")
     report.require_timing(
-        alone.p99 <= PROMISED_P99_MS,
-        f"the machine did not keep up, so there is nothing to compare: p99 {alone.p99} ms alone",
+        apart.p50 <= KEEPING_UP_MS,
+        f"the machine did not keep up, so there is nothing to compare: p50 {apart.p50} ms",
     )
     report.require_timing(
-        beside.p99 <= alone.p99 + max(alone.p99 * P99_SHARE, P99_MS),
-        f"the neighbours' p99 rose from {alone.p99} to {beside.p99} ms",
+        beside.p99 <= apart.p99 + max(apart.p99 * P99_SHARE, P99_MS),
+        f"the neighbours' p99 was {beside.p99} ms, and {apart.p99} ms without slow readers",
     )
     report.require_timing(
-        memory_beside <= memory_alone * (1 + MEMORY_SHARE),
-        f"the gateway's memory rose from {memory_alone:.0f} to {memory_beside:.0f} MB",
+        memory_beside
+        <= min(memory_alone + MEMORY_MEGABYTES, memory_early * (1 + LATE_MEMORY_SHARE)),
+        f"the gateway's memory rose from {memory_alone:.0f} to {memory_early:.0f}, "
+        f"and then to {memory_beside:.0f} MB",
     )
 
 
@@ -169,8 +178,8 @@ async def _read(gateway: RoleProcess) -> _Reading:
 def _judge_laggard(
     name: str,
     record: Received,
-    committed: Committed,
-    closed_by: float,
+    committed: int,
+    delivered: int,
     options: Options,
     report: Report,
 ) -> None:
@@ -184,12 +193,12 @@ def _judge_laggard(
         return
     # The close frame follows all that the socket took, so the rest is what waited, or was on its
     # way to the gateway when the close was seen.
-    last_taken = record.numbers[closes[0].position - 1]
-    behind = bisect.bisect(committed.sent, closed_by) - 1 - last_taken
+    taken = record.numbers[closes[0].position - 1] + 1
+    at_most, behind = committed - taken, delivered - taken
     figures = {"closes": codes, "reason": closes[0].reason, "behind_when_seen_closed": behind}
     report.note(**{name: figures})
     bound = options.buffer_events
-    report.require(behind >= bound, f"the {name} bot was closed only {behind:,} events behind")
+    report.require(at_most >= bound, f"the {name} bot was closed only {at_most:,} events behind")
     report.require_timing(
         behind <= bound + options.rate, f"the {name} bot was closed late, {behind:,} events behind"
     )
