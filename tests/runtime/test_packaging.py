@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = "api connectors entitlement gateway registry sandbox schemas shardline streams"
+FOLDERS = "api connectors entitlement gateway portal registry sandbox schemas shardline streams"
 FOLDERS += " telemetry topics"
 
 
