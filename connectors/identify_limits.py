@@ -14,16 +14,16 @@ _INTERVAL_SHARE = 0.9
 _BURST_SECONDS = 2
 
 _START = """
-local function start(bucket, day)
-  if tonumber(redis.call('GET', day) or 0) >= tonumber(ARGV[2]) then return 'daily_limit' end
+local function start(bucket, day, total)
+  if tonumber(redis.call('GET', day) or 0) >= tonumber(total) then return 'daily_limit' end
   if ARGV[1] ~= '0' and not redis.call('SET', bucket, '', 'NX', 'PX', ARGV[1]) then
     return 'concurrency'
   end
-  if redis.call('INCR', day) == 1 then redis.call('PEXPIRE', day, ARGV[3]) end
+  if redis.call('INCR', day) == 1 then redis.call('PEXPIRE', day, ARGV[2]) end
   return ''
 end
 local refusals = {}
-for n = 1, #KEYS / 2 do refusals[n] = start(KEYS[2 * n - 1], KEYS[2 * n]) end
+for n = 1, #KEYS / 2 do refusals[n] = start(KEYS[2 * n - 1], KEYS[2 * n], ARGV[2 + n]) end
 return refusals
 """
 _TAKE = """
@@ -57,6 +57,13 @@ class IdentifySettings(BaseModel):
         return self.identify_interval * _INTERVAL_SHARE
 
 
+class Start(NamedTuple):
+    application_id: int
+    shard: int
+    per_day: int | None = None
+    """The application's override of `identifies_per_day`."""
+
+
 class Allowance(NamedTuple):
     remaining: int
     reset_after_ms: int
@@ -72,23 +79,25 @@ class IdentifyLimits:
         self._start = redis.register_script(_START)
         self._take = redis.register_script(_TAKE)
 
-    async def start(self, shards: Sequence[tuple[int, int]]) -> list[str | None]:
+    async def start(self, shards: Sequence[Start | tuple[int, int]]) -> list[str | None]:
         """For each application and shard: count an identify, or name the limit that forbids it."""
-        limits = self._settings
+        limits, starts = self._settings, [Start(*each) for each in shards]
         keys = [
             self._key(application_id, name)
-            for application_id, shard in shards
+            for application_id, shard, _ in starts
             for name in (shard % limits.identify_concurrency, "day")
         ]
+        totals = [start.per_day or limits.identifies_per_day for start in starts]
         refusals: list[bytes] = await self._start(
-            keys, [round(limits.bucket_seconds * 1000), limits.identifies_per_day, DAY_MS]
+            keys, [round(limits.bucket_seconds * 1000), DAY_MS, *totals]
         )
         return [refusal.decode() or None for refusal in refusals]
 
-    async def allowance(self, application_id: int) -> Allowance:
+    async def allowance(self, application_id: int, total: int | None = None) -> Allowance:
+        """`total` is the application's override of `identifies_per_day`."""
         key = self._key(application_id, "day")
         used, left_ms = await self._redis.get(key), await self._redis.pttl(key)
-        remaining = max(0, self._settings.identifies_per_day - int(used or 0))
+        remaining = max(0, (total or self._settings.identifies_per_day) - int(used or 0))
         return Allowance(remaining, left_ms if left_ms > 0 else DAY_MS)
 
     async def take_tickets(self, wanted: int) -> int:

@@ -97,7 +97,8 @@ class Admission:
         _check_request(application, command.intents, shard)
         if self.authority.lapsed:
             raise RefusedError("no_registry")
-        if refusal := await self.throttle.count(application.id, shard[0]):
+        per_day = application.identifies_per_day
+        if refusal := await self.throttle.count(application.id, shard[0], per_day):
             raise RefusedError(refusal)
         return application
 

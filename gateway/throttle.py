@@ -9,7 +9,7 @@ from collections.abc import Hashable
 
 from redis.exceptions import RedisError
 
-from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.connectors.identify_limits import IdentifyLimits, Start
 from shardline.gateway.batching import Batcher
 from shardline.gateway.settings import GatewaySettings
 from shardline.registry.tokens import claimed_id, strip_prefix
@@ -82,10 +82,12 @@ class Throttle:
         if claimed_id(strip_prefix(token)) is not None:
             self._failures.add(address)
 
-    async def count(self, application_id: int, shard: int) -> str | None:
+    async def count(
+        self, application_id: int, shard: int, per_day: int | None = None
+    ) -> str | None:
         """Once the token is verified. Without Redis, only this node's own buckets hold."""
         try:
-            return await self._starts.ask((application_id, shard))
+            return await self._starts.ask(Start(application_id, shard, per_day))
         except RedisError:
             return None
 

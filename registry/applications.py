@@ -47,6 +47,28 @@ class Application(Struct, frozen=True):
     """Those that sessions may still have."""
     retired_spreads: tuple[int, ...] = ()
     """The latest ones. Every grant names them, for an installation that was away at the time."""
+    owner_id: int | None = None
+    """A user of the chat service, whose account may be gone."""
+    description: str = ""
+    icon: str | None = None
+    avatar: str | None = None
+    """An image's hash, as is `icon`."""
+    tags: tuple[str, ...] = ()
+    public: bool = True
+    """If not, only the owner or an operator may install it."""
+    install_permissions: int = 0
+    """What its install link asks for by default."""
+    requested_intents: int = 0
+    """Privileged intents that await an operator."""
+    verify_key: str = ""
+    """Its Ed25519 public key, in hex. Empty if it was made without sealing keys."""
+    requests_per_second: int | None = None
+    """An operator's override, as are the next two. None is the platform's default."""
+    bucket_factor: int = 1
+    """Multiplies every route's limit."""
+    identifies_per_day: int | None = None
+    deleted: bool = False
+    """`Registry` never gives out a deleted one."""
 
     @property
     def spreads(self) -> tuple[int, ...]:
@@ -65,7 +87,7 @@ class Application(Struct, frozen=True):
             "username": self.name,
             "discriminator": "0",
             "global_name": None,
-            "avatar": None,
+            "avatar": self.avatar,
             "bot": True,
             "public_flags": 0,
             "flags": 0,
@@ -77,9 +99,10 @@ class Application(Struct, frozen=True):
         return self.public_user() | {"mfa_enabled": False, "verified": True, "locale": "en-US"}
 
 
+EXISTS = ~APPLICATIONS.c.deleted
 _COLUMNS = [APPLICATIONS.c[name] for name in Application.__struct_fields__]
 _WITH_HASH = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest).where(
-    APPLICATIONS.c.id.in_(bindparam("applications", expanding=True))
+    APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)), EXISTS
 )
 _DECLARE = (
     update(APPLICATIONS)
@@ -92,18 +115,18 @@ def checked_name(name: str) -> str:
     name = name.strip()
     if not 0 < len(name) <= NAME_CHARACTERS:
         raise ShardlineError(f"an application's name has 1 to {NAME_CHARACTERS} characters")
-    if not _is_printable(name):
+    if not is_printable(name):
         raise ShardlineError("an application's name is one line of printable text")
     return name
 
 
 def checked_reason(reason: str) -> str:
-    if len(reason) > REASON_CHARACTERS or not _is_printable(reason):
+    if len(reason) > REASON_CHARACTERS or not is_printable(reason):
         raise ShardlineError(f"a reason is one line of up to {REASON_CHARACTERS} characters")
     return reason
 
 
-def _is_printable(text: str) -> bool:
+def is_printable(text: str) -> bool:
     return not any(unicodedata.category(character) in _UNPRINTABLE for character in text)
 
 
@@ -116,12 +139,17 @@ def checked_intents(intents: int) -> int:
 def find(db: Connection, application_id: int) -> Application | None:
     if parse_id(application_id) is None:
         return None
-    row = db.execute(select(*_COLUMNS).where(APPLICATIONS.c.id == application_id)).first()
+    row = db.execute(select(*_COLUMNS).where(APPLICATIONS.c.id == application_id, EXISTS)).first()
     return None if row is None else Application(*row)
 
 
-def find_all(db: Connection) -> list[Application]:
-    return [Application(*row) for row in db.execute(select(*_COLUMNS).order_by(APPLICATIONS.c.id))]
+def find_all(db: Connection, owner_id: int | None = None) -> list[Application]:
+    query = select(*_COLUMNS).where(EXISTS).order_by(APPLICATIONS.c.id)
+    if owner_id is not None:
+        if parse_id(owner_id) is None:
+            return []
+        query = query.where(APPLICATIONS.c.owner_id == owner_id)
+    return [Application(*row) for row in db.execute(query)]
 
 
 def find_with_hashes(db: Connection, ids: list[int]) -> dict[int, tuple[Application, TokenHash]]:
@@ -135,32 +163,48 @@ def restricted(db: Connection, after: int, most: int) -> list[tuple[int, Registr
     return [(row[0], _entry(Application(*row[1:]))) for row in db.execute(query)]
 
 
-def lock(db: Connection, application_id: int) -> Application:
+def lock(db: Connection, application_id: int, *, even_deleted: bool = False) -> Application:
     """Every change to an application or its installations starts here, which orders them."""
     query = select(*_COLUMNS).where(APPLICATIONS.c.id == application_id).with_for_update()
     row = db.execute(query).first() if parse_id(application_id) else None
-    if row is None:
+    if row is None or (row.deleted and not even_deleted):
         raise UnknownApplicationError(application_id)
     return Application(*row)
 
 
-def create(db: Connection, application: Application, token: TokenHash, actor: str) -> Application:
+def create(
+    db: Connection,
+    application: Application,
+    token: TokenHash,
+    actor: str,
+    sealed_key: bytes | None = None,
+) -> Application:
     db.execute(
         insert(APPLICATIONS).values(
             **structs.asdict(application),
             declared_intents=0,
             token_salt=token.salt,
             token_digest=token.digest,
+            sealed_key=sealed_key,
         )
     )
     detail: dict[str, Any] = {"name": application.name, "intents": application.approved_intents}
+    if application.owner_id is not None:
+        detail["owner_id"] = str(application.owner_id)
     return save(db, application, audited(actor, "application.create", application.id, **detail))
 
 
-def reset_token(db: Connection, application_id: int, token: TokenHash, actor: str) -> None:
+def reset_token(
+    db: Connection,
+    application_id: int,
+    token: TokenHash,
+    actor: str,
+    action: str = "token.reset",
+    **detail: str,
+) -> None:
     before = lock(db, application_id)
     after = structs.replace(before, token_generation=before.token_generation + 1)
-    audit = audited(actor, "token.reset", after.id, generation=after.token_generation)
+    audit = audited(actor, action, after.id, generation=after.token_generation, **detail)
     save(db, after, audit, token_salt=token.salt, token_digest=token.digest)
     restrictions.stamp_application(db, application_id)
 
@@ -181,7 +225,9 @@ def set_suspended(
 
 
 def approve(db: Connection, before: Application, intents: int, actor: str) -> Application:
-    after = structs.replace(before, approved_intents=intents & PRIVILEGED_INTENTS)
+    approved = int(intents & PRIVILEGED_INTENTS)
+    awaited = before.requested_intents & ~approved
+    after = structs.replace(before, approved_intents=approved, requested_intents=awaited)
     if after != before:
         detail: dict[str, Any] = {
             "before": before.approved_intents,
@@ -195,7 +241,9 @@ def declare(db: Connection, application_id: int, intents: int) -> None:
     db.execute(_DECLARE, {"application": application_id, "intents": intents})
 
 
-def save(db: Connection, changed: Application, audit: AuditEntry, **private: bytes) -> Application:
+def save(
+    db: Connection, changed: Application, audit: AuditEntry, **private: bytes | None
+) -> Application:
     """Store and publish it as the next version. Hold its lock."""
     saved = structs.replace(changed, version=changed.version + 1)
     fields = structs.asdict(saved)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shardline.registry.applications import Application
+from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.work import Join, Leave, Publish, Work, audited
 from shardline.schemas.commits import Grant, Revoke
-from shardline.schemas.flags import Permission
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import Intent, Permission, names
 from shardline.schemas.records import AuditEntry, PublicInstallation, RegistryEntry
 
 CHAT_ACTOR = "chat service"
@@ -49,6 +50,8 @@ class Installation(Struct, frozen=True):
     """When the chat service made the bot a member; 0 if it did not say, None until it has."""
     role_permissions: int = 0
     """What the chat service last accepted for the bot's managed role."""
+    withholds_content: bool = False
+    """This server keeps message content from the bot, whatever its approved intents."""
 
     @property
     def live(self) -> bool:
@@ -67,11 +70,24 @@ def common_permissions(one: int, other: int) -> int:
     return other if one & Permission.ADMINISTRATOR else one & other
 
 
-def install(held: Installation, application: Application, permissions: int, actor: str) -> Step:
+def install(
+    held: Installation,
+    application: Application,
+    permissions: int,
+    actor: str,
+    withhold_content: bool | None = None,
+) -> Step:
     """Installing the same again is not skipped: the bot may just have been kicked."""
+    if application.deleted:
+        raise UnknownApplicationError(application.id)
+    withheld = held.live and held.withholds_content
+    withholds = withheld if withhold_content is None else withhold_content
     new = _advanced(held, Status.INSTALLING)
-    new = replace(new, permissions=permissions, requested=new.generation)
-    narrows = held.live and common_permissions(held.permissions, permissions) != held.permissions
+    new = replace(
+        new, permissions=permissions, withholds_content=withholds, requested=new.generation
+    )
+    loses = common_permissions(held.permissions, permissions) != held.permissions
+    narrows = held.live and (loses or (withholds and not withheld))
     if not held.live:
         new = replace(new, since=new.generation, joined_at=None, role_permissions=0)
     elif narrows:
@@ -81,6 +97,26 @@ def install(held: Installation, application: Application, permissions: int, acto
     if narrows and new.joined_at is not None:
         publish = _with_grant(publish, new, application)
     return Step(new, (publish, Join(_key(), new.since, permissions)))
+
+
+def narrow(
+    held: Installation,
+    application: Application,
+    permissions: int,
+    actor: str,
+    withhold_content: bool | None = None,
+) -> Step:
+    """As `install`, for a change that only takes away. Raises `ShardlineError` for any other."""
+    if not held.live:
+        raise ShardlineError(f"application {application.id} is not installed in {held.server_id}")
+    if common_permissions(permissions, held.permissions) != permissions:
+        added = ", ".join(names(Permission, permissions & ~held.permissions)) or "unknown bits"
+        raise ShardlineError(f"narrowing only takes away, and this adds {added}")
+    if held.withholds_content and withhold_content is False:
+        raise ShardlineError("narrowing only takes away, and this gives message content back")
+    if permissions == held.permissions and withhold_content in (None, held.withholds_content):
+        return Step(held)
+    return install(held, application, permissions, actor, withhold_content)
 
 
 def revoke(held: Installation, actor: str) -> Step:
@@ -180,13 +216,14 @@ def _with_grant(publish: Publish, held: Installation, application: Application) 
 
 
 def _grant(held: Installation, application: Application) -> Grant:
+    withheld = int(Intent.MESSAGE_CONTENT) if held.withholds_content else 0
     return Grant(
         application_id=application.id,
         generation=held.generation,
         since=held.since,
         floor=held.floor,
         permissions=held.permissions,
-        approved_intents=application.approved_intents,
+        approved_intents=application.approved_intents & ~withheld,
         declared_intents=0,
         joined_at=held.joined_at or 0,
         spreads=application.spreads,
@@ -208,6 +245,8 @@ def entry_of(held: Installation) -> RegistryEntry:
 
 def _audit(held: Installation, actor: str, action: str, **more: str) -> AuditEntry:
     detail = {"permissions": str(held.permissions), "generation": held.generation, **more}
+    if held.withholds_content:
+        detail["withholds_content"] = True
     if held.detail:
         detail["reason"] = held.detail
     return audited(actor, action, held.application_id, held.server_id, **detail)

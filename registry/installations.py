@@ -1,7 +1,7 @@
 """Reading installations, and storing the steps of `grants` together with their outbox rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -24,9 +24,10 @@ from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.grants import LIVE, PENDING, Installation, Status, Step
 from shardline.registry.tables import APPLICATIONS, INSTALLATIONS, OUTBOX
 from shardline.registry.work import Destination, Urgency, enqueue
-from shardline.schemas.ids import parse_id
+from shardline.schemas.ids import LARGEST_ID, parse_id
 from shardline.schemas.records import RegistryEntry
 
+_IDS_AT_ONCE = 5000
 _C = INSTALLATIONS.c
 _COLUMNS = [_C[name] for name in Installation.__struct_fields__]
 # A plain list would be expanded again at every execution.
@@ -34,7 +35,7 @@ _IS_LIVE = _C.status.in_([literal(status.value) for status in LIVE])
 _DECLARED_AND_LIVE = (
     select(APPLICATIONS.c.id, APPLICATIONS.c.declared_intents, _C.server_id)
     .outerjoin(INSTALLATIONS, and_(_C.application_id == APPLICATIONS.c.id, _IS_LIVE))
-    .where(APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)))
+    .where(APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)), applications.EXISTS)
 )
 _HOLD_UP = (
     select(OUTBOX.c.error)
@@ -63,6 +64,32 @@ def find(db: Connection, application_id: int | None, server_id: int | None) -> l
                 return []
             query = query.where(column == wanted)
     return [_installation(row) for row in db.execute(query)]
+
+
+def page(
+    db: Connection, application_id: int, after: int, before: int | None, limit: int
+) -> list[Installation]:
+    highest = LARGEST_ID if before is None else min(before - 1, LARGEST_ID)
+    if parse_id(application_id) is None or limit < 1 or max(after, 0) >= highest:
+        return []
+    query = (
+        select(*_COLUMNS)
+        .where(_C.application_id == application_id, _IS_LIVE)
+        .where(_C.server_id > max(after, 0), _C.server_id <= highest)
+        .order_by(_C.server_id if before is None else _C.server_id.desc())
+        .limit(limit)
+    )
+    found = [_installation(row) for row in db.execute(query)]
+    return found if before is None else found[::-1]
+
+
+def live_among(db: Connection, application_id: int, server_ids: Collection[int]) -> list[int]:
+    ids = sorted(filter(parse_id, set(server_ids))) if parse_id(application_id) else []
+    live = select(_C.server_id).where(_C.application_id == application_id, _IS_LIVE)
+    found: list[int] = []
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        found += db.scalars(live.where(_C.server_id.in_(ids[start : start + _IDS_AT_ONCE])))
+    return sorted(found)
 
 
 def restricted(db: Connection, after: int, most: int) -> list[tuple[int, RegistryEntry]]:
@@ -108,7 +135,8 @@ def change(
     step: Callable[[Installation, Application], Step],
 ) -> Installation:
     """Take one step. Where there is no row yet, it starts from generation 0."""
-    application = applications.lock(db, application_id)
+    # The revocations of a deleted application still have to be acknowledged.
+    application = applications.lock(db, application_id, even_deleted=True)
     row = db.execute(select(INSTALLATIONS).where(_is(application_id, server_id))).first()
     held = Installation(application_id, server_id) if row is None else _installation(row)
     new, work = step(held, application)
@@ -132,15 +160,29 @@ def approve_intents(db: Connection, application_id: int, intents: int, actor: st
 
 
 def regrant_all(db: Connection, application: Application, *, withdraws: bool) -> None:
-    live, count = and_(_C.application_id == application.id, _IS_LIVE), 0
-    for rows in db.execute(select(INSTALLATIONS).where(live)).partitions(500):
-        steps = [grants.regrant(_installation(row), application, withdraws) for row in rows]
-        _update(db, [step.installation for step in steps])
-        works = [(new.server_id, item) for new, work in steps for item in work]
-        enqueue(db, application.id, works, Urgency.BULK)
-        count += len(rows)
+    live = and_(_C.application_id == application.id, _IS_LIVE)
+    count = _step_all(db, application.id, lambda held: grants.regrant(held, application, withdraws))
     if withdraws and count:
         restrictions.stamp_installations(db, live, count)
+
+
+def revoke_all(db: Connection, application_id: int, actor: str) -> None:
+    if _step_all(db, application_id, lambda held: grants.revoke(held, actor)):
+        ending = and_(_C.application_id == application_id, _C.status == Status.REVOKING.value)
+        count = db.execute(select(func.count()).where(ending)).scalar_one()
+        restrictions.stamp_installations(db, ending, count)
+
+
+def _step_all(db: Connection, application_id: int, step: Callable[[Installation], Step]) -> int:
+    """Take a step in each live installation, and count them. Hold the application's lock."""
+    live, count = and_(_C.application_id == application_id, _IS_LIVE), 0
+    for rows in db.execute(select(INSTALLATIONS).where(live)).partitions(500):
+        steps = [step(_installation(row)) for row in rows]
+        _update(db, [step.installation for step in steps])
+        works = [(new.server_id, item) for new, work in steps for item in work]
+        enqueue(db, application_id, works, Urgency.BULK)
+        count += len(rows)
+    return count
 
 
 def _update(db: Connection, changed: list[Installation]) -> None:

@@ -97,7 +97,7 @@ class Outbox:
         self, claim: Claim, step: Callable[[Installation, Application], Step]
     ) -> None:
         def work(db: Connection) -> None:
-            applications.lock(db, claim.application_id)
+            applications.lock(db, claim.application_id, even_deleted=True)
             if _remove(db, claim):
                 installations.change(db, claim.application_id, claim.server_id, step)
 

@@ -1,8 +1,13 @@
-"""Where the registry's database is."""
+"""Where the registry's database is, and the keys that seal its secrets."""
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
+
+from shardline.registry.sealing import KeyRing, SealingError
 
 _FORMS = "expected sqlite:///path or postgresql://user:password@host/name"
 
@@ -16,6 +21,34 @@ class RegistrySettings(BaseModel):
     """Seconds that one registry call may take, the wait for a connection included."""
     database_connections: int = Field(8, ge=1, le=1000)
     """The most connections that one process opens."""
+    sealing_keys: SecretStr | None = None
+    """Keys from `shardline keys new`, joined by commas. The first seals signing keys; all open."""
+    sealing_keys_file: Path | None = None
+    """A file that holds `sealing_keys`, one a line. It is read at each use, so it may change."""
+
+    def key_ring(self) -> KeyRing | None:
+        """May block, and raise `SealingError`."""
+        if self.sealing_keys_file is not None:
+            return KeyRing.read(self.sealing_keys_file)
+        keys = self.sealing_keys
+        return None if keys is None else KeyRing.parse(keys.get_secret_value())
+
+    @field_validator("sealing_keys")
+    @classmethod
+    def _sealing_keys(cls, value: SecretStr | None) -> SecretStr | None:
+        if not value:
+            return None
+        try:
+            KeyRing.parse(value.get_secret_value())
+        except SealingError as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_ring(self) -> Self:
+        if self.sealing_keys is not None and self.sealing_keys_file is not None:
+            raise ValueError("set sealing_keys or sealing_keys_file, not both")
+        return self
 
     @field_validator("database")
     @classmethod

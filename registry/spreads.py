@@ -94,7 +94,8 @@ def due(db: Connection) -> list[tuple[int, int]]:
 
 def advance(db: Connection, application_id: int, spread: int) -> None:
     """Withdraw the spread, or retire it, if that is still due."""
-    before, this = applications.lock(db, application_id), _is(application_id, spread)
+    before = applications.lock(db, application_id, even_deleted=True)
+    this = _is(application_id, spread)
     expire = update(SPREAD_HOLDS).where(this, _C.held_until <= now(db)).values(held_until=None)
     if db.execute(expire).rowcount:
         after = replace(before, earlier_spreads=_without(before.earlier_spreads, spread))

@@ -1,18 +1,34 @@
 """The registry as the roles and the command line use it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
-from shardline.registry import applications, grants, installations, lease, spreads, tokens
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from shardline.registry import (
+    applications,
+    deletion,
+    grants,
+    installations,
+    leaks,
+    lease,
+    profiles,
+    signing,
+    spreads,
+    tokens,
+)
 from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.database import Database, RegistryUnavailableError
 from shardline.registry.grants import Installation, Status
 from shardline.registry.outbox import Outbox
+from shardline.registry.sealing import KeyRing, SealingError
 from shardline.registry.settings import RegistrySettings
 from shardline.registry.tokens import TokenHash
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import PRIVILEGED_INTENTS
-from shardline.schemas.ids import LARGEST_ID, Snowflakes, parse_id
+from shardline.schemas.ids import Snowflakes, parse_id
 from shardline.schemas.records import RegistryEntry
 
 __all__ = [
@@ -33,25 +49,67 @@ class Registry:
     A change and its outbox rows are one transaction. The `api` role carries the rows out.
     """
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, settings: RegistrySettings | None = None) -> None:
+        self._settings = settings
         self._database = database
         self.outbox = Outbox(database)
 
     async def create_application(
-        self, name: str, *, actor: str, approved_intents: int = 0
+        self, name: str, *, actor: str, approved_intents: int = 0, owner_id: int | None = None
     ) -> tuple[Application, str]:
         """The application, and its token, which cannot be had again."""
         approved = applications.checked_intents(approved_intents) & PRIVILEGED_INTENTS
-        application = Application(_IDS.next(), applications.checked_name(name), approved)
-        token = tokens.make_token(application.id)
+        name, owner_id = applications.checked_name(name), profiles.checked_owner(owner_id)
+        id_, ring = _IDS.next(), await self._ring()
+        verify_key, sealed = ("", None) if ring is None else signing.make(ring, id_)
+        new = Application(id_, name, approved, owner_id=owner_id, verify_key=verify_key)
+        token = tokens.make_token(id_)
         hashed = TokenHash.of(token)
-        return await self._database.write(applications.create, application, hashed, actor), token
+        return await self._database.write(applications.create, new, hashed, actor, sealed), token
 
     async def application(self, application_id: int) -> Application | None:
         return await self._database.read(applications.find, application_id)
 
-    async def applications(self) -> list[Application]:
-        return await self._database.read(applications.find_all)
+    async def applications(self, owner_id: int | None = None) -> list[Application]:
+        return await self._database.read(applications.find_all, owner_id)
+
+    async def update_profile(
+        self, application_id: int, *, actor: str, **changes: Any
+    ) -> Application:
+        """Of name, description, icon, avatar, tags, public and install_permissions."""
+        changes = profiles.checked_profile(changes)
+        return await self._amend(application_id, changes, "application.update", actor)
+
+    async def transfer(
+        self, application_id: int, owner_id: int | None, *, actor: str
+    ) -> Application:
+        """The token stays as it is, and the former owner may still know it."""
+        changes = {"owner_id": profiles.checked_owner(owner_id)}
+        return await self._amend(application_id, changes, "application.transfer", actor)
+
+    async def set_limits(
+        self, application_id: int, *, actor: str, **overrides: int | None
+    ) -> Application:
+        """Of requests_per_second, bucket_factor and identifies_per_day. None is the default."""
+        changes = profiles.checked_limits(overrides)
+        return await self._amend(application_id, changes, "limits.change", actor)
+
+    async def delete_application(self, application_id: int, *, actor: str) -> None:
+        """Revoke its installations, and end its token and its sessions, for good."""
+        await self._database.long_write(deletion.delete, application_id, actor)
+
+    async def signing_key(self, application_id: int) -> Ed25519PrivateKey:
+        """Raises `SealingError` if it has none, or if the sealing keys do not open it."""
+        return await self._database.read(signing.load, await self._needed_ring(), application_id)
+
+    async def rotate_keys(self, *, actor: str) -> signing.Rotation:
+        """Seal every signing key with the first sealing key, and make those that are missing."""
+        ring, done, after = await self._needed_ring(), signing.Rotation([], [], [], []), 0
+        while after := await self._database.long_write(
+            signing.rotate_page, ring, after, done, actor
+        ):
+            pass
+        return done
 
     async def authenticate(self, token: object) -> Application | None:
         """The token's application, even a suspended one. A malformed token costs no query."""
@@ -74,6 +132,10 @@ class Registry:
         hashed = TokenHash.of(token)
         await self._database.write(applications.reset_token, application_id, hashed, actor)
         return token
+
+    async def reset_leaked(self, token: str, *, actor: str, source: str, url: str) -> bool:
+        """Whether it was an application's current token. If so, nobody holds the next one."""
+        return await self._database.write(leaks.reset, token, actor, source, url)
 
     async def suspend(self, application_id: int, *, actor: str, reason: str = "") -> Application:
         """Shut the bot out of the gateway and REST. It keeps its token and its installations."""
@@ -118,18 +180,62 @@ class Registry:
             installations.approve_intents, application_id, intents, actor
         )
 
+    async def request_intents(
+        self, application_id: int, intents: int, *, actor: str
+    ) -> Application:
+        """Ask an operator for privileged intents. It replaces the request; 0 withdraws it."""
+        intents = applications.checked_intents(intents)
+        return await self._database.write(profiles.request_intents, application_id, intents, actor)
+
+    async def decline_intents(
+        self,
+        application_id: int,
+        intents: int = PRIVILEGED_INTENTS,
+        *,
+        actor: str,
+        reason: str = "",
+    ) -> Application:
+        intents, reason = applications.checked_intents(intents), applications.checked_reason(reason)
+        return await self._database.write(
+            profiles.decline_intents, application_id, intents, actor, reason
+        )
+
     async def install(
-        self, application_id: int, server_id: int, permissions: int, *, actor: str
+        self,
+        application_id: int,
+        server_id: int,
+        permissions: int,
+        *,
+        actor: str,
+        withhold_content: bool | None = None,
     ) -> Installation:
         """Install, or change the permissions. It is `installing` until Kafka has the grant."""
         _check_server(server_id)
-        if not 0 <= permissions <= LARGEST_ID:
-            raise ShardlineError("permissions are a bit set from 0 to 2**63 - 1")
+        bits = profiles.checked_permissions(permissions)
         return await self._database.write(
             installations.change,
             application_id,
             server_id,
-            lambda held, application: grants.install(held, application, int(permissions), actor),
+            lambda held, app: grants.install(held, app, bits, actor, withhold_content),
+        )
+
+    async def narrow(
+        self,
+        application_id: int,
+        server_id: int,
+        permissions: int,
+        *,
+        actor: str,
+        withhold_content: bool | None = None,
+    ) -> Installation:
+        """As `install`, but refused unless the installation is live and it only takes away."""
+        _check_server(server_id)
+        bits = profiles.checked_permissions(permissions)
+        return await self._database.write(
+            installations.change,
+            application_id,
+            server_id,
+            lambda held, app: grants.narrow(held, app, bits, actor, withhold_content),
         )
 
     async def revoke(self, application_id: int, server_id: int, *, actor: str) -> Installation:
@@ -165,6 +271,15 @@ class Registry:
     ) -> list[Installation]:
         return await self._database.read(installations.find, application_id, server_id)
 
+    async def installations_page(
+        self, application_id: int, *, after: int = 0, before: int | None = None, limit: int
+    ) -> list[Installation]:
+        """Live ones, by rising server id: the first `limit`, or with `before`, the last."""
+        return await self._database.read(installations.page, application_id, after, before, limit)
+
+    async def live_among(self, application_id: int, server_ids: Collection[int]) -> list[int]:
+        return await self._database.read(installations.live_among, application_id, server_ids)
+
     async def declare_session(self, application_id: int, intents: int) -> list[int]:
         """Add to the application's declared intents, and list the servers it is installed in.
 
@@ -182,6 +297,19 @@ class Registry:
     async def count_servers(self, application_id: int) -> int:
         return await self._database.read(installations.count_live, application_id)
 
+    async def _amend(
+        self, id_: int, changes: dict[str, Any], action: str, actor: str
+    ) -> Application:
+        return await self._database.write(profiles.amend, id_, changes, action, actor)
+
+    async def _ring(self) -> KeyRing | None:
+        return None if self._settings is None else await asyncio.to_thread(self._settings.key_ring)
+
+    async def _needed_ring(self) -> KeyRing:
+        if ring := await self._ring():
+            return ring
+        raise SealingError("signing keys need the setting sealing_keys or sealing_keys_file")
+
 
 def _check_server(server_id: int) -> None:
     if parse_id(server_id) is None:
@@ -191,9 +319,10 @@ def _check_server(server_id: int) -> None:
 @asynccontextmanager
 async def open_registry(settings: RegistrySettings) -> AsyncIterator[Registry]:
     """Creates or upgrades the tables first. Raises `ShardlineError`."""
+    await asyncio.to_thread(settings.key_ring)  # a wrong file stops the start, not a later call
     database = Database(settings)
     try:
         await database.open()
-        yield Registry(database)
+        yield Registry(database, settings)
     finally:
         await database.close()

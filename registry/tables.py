@@ -1,5 +1,7 @@
 """The tables as they are now. Each change here needs a migration."""
 
+import json
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -13,6 +15,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
+    true,
 )
 
 METADATA = MetaData()
@@ -31,6 +35,19 @@ class Numbers(TypeDecorator[tuple[int, ...]]):
         return tuple(map(int, value.split(","))) if value else ()
 
 
+class Words(TypeDecorator[tuple[str, ...]]):
+    """A few strings, as a JSON list."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[str, ...] | None, dialect: Dialect) -> str | None:
+        return json.dumps(value) if value else None
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[str, ...]:
+        return tuple(json.loads(value)) if value else ()
+
+
 APPLICATIONS = Table(
     "applications",
     METADATA,
@@ -47,6 +64,22 @@ APPLICATIONS = Table(
     Column("earlier_spreads", Numbers),
     Column("retired_spreads", Numbers),
     Column("restriction", BigInteger),
+    # No foreign key: an application and its installations outlive the developer's account.
+    Column("owner_id", BigInteger),
+    Column("description", Text, nullable=False, server_default=""),
+    Column("icon", Text),
+    Column("avatar", Text),
+    Column("tags", Words),
+    Column("public", Boolean, nullable=False, server_default=true()),
+    Column("install_permissions", BigInteger, nullable=False, server_default="0"),
+    Column("requested_intents", BigInteger, nullable=False, server_default="0"),
+    Column("verify_key", Text, nullable=False, server_default=""),
+    Column("sealed_key", LargeBinary),
+    Column("requests_per_second", Integer),
+    Column("bucket_factor", Integer, nullable=False, server_default="1"),
+    Column("identifies_per_day", Integer),
+    Column("deleted", Boolean, nullable=False, server_default=false()),
+    Index("applications_by_owner", "owner_id"),
     Index("applications_by_restriction", "restriction"),
 )
 
@@ -81,6 +114,7 @@ INSTALLATIONS = Table(
     Column("joined_at", BigInteger),
     Column("role_permissions", BigInteger, nullable=False),
     Column("restriction", BigInteger),
+    Column("withholds_content", Boolean, nullable=False, server_default=false()),
     Index("installations_by_server", "server_id"),
     Index("installations_by_restriction", "restriction"),
 )

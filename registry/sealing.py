@@ -1,0 +1,88 @@
+"""Sealing secrets at rest with AES-256-GCM, under a ring of keys that can be rotated.
+
+A sealed value is its key's fingerprint, a nonce, and the ciphertext with its tag.
+"""
+
+import base64
+import codecs
+import hmac
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from shardline.schemas.faults import ShardlineError
+
+_KEY_BYTES = 32
+_FINGERPRINT_BYTES = 8
+_NONCE_BYTES = 12
+_FILE_BYTES = 65536
+# Both alphabets of base64, so that `openssl rand -base64 32` makes a key too.
+_KEY = re.compile(r"[A-Za-z0-9_+/-]{43}=?")
+
+
+class SealingError(ShardlineError):
+    """Its message never holds a key."""
+
+
+class KeyRing:
+    """The first key seals, and all of them open."""
+
+    def __init__(self, keys: Sequence[bytes]) -> None:
+        self._ciphers = {_fingerprint(key): AESGCM(key) for key in keys}
+        self._first = _fingerprint(keys[0])
+
+    @classmethod
+    def parse(cls, text: str) -> "KeyRing":
+        words = re.findall(r"[^\s,]+", text)
+        if not words:
+            raise SealingError("it holds no key: make one with `shardline keys new`")
+        for place, word in enumerate(words, 1):
+            if not _KEY.fullmatch(word):
+                raise SealingError(
+                    f"key {place} is not 32 bytes in base64: make one with `shardline keys new`"
+                )
+        return cls([base64.urlsafe_b64decode(word.rstrip("=") + "=") for word in words])
+
+    @classmethod
+    def read(cls, path: Path) -> "KeyRing":
+        """Blocks."""
+        try:
+            with path.open("rb") as file:
+                raw = file.read(_FILE_BYTES + 1)
+            if len(raw) > _FILE_BYTES:
+                raise SealingError("it is too large to be a list of keys")
+            wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            return cls.parse(raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
+        except OSError as error:
+            raise SealingError(f"cannot read sealing_keys_file {path}: {error.strerror}") from None
+        except SealingError as error:
+            raise SealingError(f"sealing_keys_file {path}: {error}") from None
+
+    def seal(self, secret: bytes, context: bytes) -> bytes:
+        """It opens only with the same `context`, so it cannot be moved to another row."""
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return self._first + nonce + self._ciphers[self._first].encrypt(nonce, secret, context)
+
+    def open(self, sealed: bytes, context: bytes) -> bytes:
+        cipher, rest = self._ciphers.get(sealed[:_FINGERPRINT_BYTES]), sealed[_FINGERPRINT_BYTES:]
+        if cipher is None:
+            raise SealingError("the key that sealed it is not among the sealing keys")
+        try:
+            return cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], context)
+        except (InvalidTag, ValueError):
+            raise SealingError("it is damaged, or was sealed for something else") from None
+
+    def is_current(self, sealed: bytes) -> bool:
+        return sealed.startswith(self._first)
+
+
+def new_key() -> str:
+    return base64.urlsafe_b64encode(secrets.token_bytes(_KEY_BYTES)).decode()
+
+
+def _fingerprint(key: bytes) -> bytes:
+    return hmac.digest(key, b"shardline key fingerprint", "sha256")[:_FINGERPRINT_BYTES]
