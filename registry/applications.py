@@ -1,6 +1,7 @@
 """Applications and their tokens. An application's id is also its bot's user id."""
 
 import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct, structs
@@ -200,11 +201,11 @@ def reset_token(
     token: TokenHash,
     actor: str,
     action: str = "token.reset",
-    **detail: str,
+    detail: Mapping[str, Any] | None = None,
 ) -> None:
     before = lock(db, application_id)
     after = structs.replace(before, token_generation=before.token_generation + 1)
-    audit = audited(actor, action, after.id, generation=after.token_generation, **detail)
+    audit = audited(actor, action, after.id, generation=after.token_generation, **detail or {})
     save(db, after, audit, token_salt=token.salt, token_digest=token.digest)
     restrictions.stamp_application(db, application_id)
 

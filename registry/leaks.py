@@ -1,7 +1,5 @@
 """Ending a token that somebody has found in the open."""
 
-import re
-
 from sqlalchemy import Connection
 
 from shardline.registry import applications, tokens
@@ -9,8 +7,6 @@ from shardline.registry.applications import UnknownApplicationError
 from shardline.registry.tokens import TokenHash
 
 _NOTE_CHARACTERS = 1000
-# A token's secret, however the dots before it are escaped. A commit's hash has only 40 digits.
-_SECRET = re.compile(r"[0-9a-fA-F]{48,}")
 
 
 def reset(db: Connection, token: str, actor: str, source: str, url: str) -> bool:
@@ -26,16 +22,11 @@ def reset(db: Connection, token: str, actor: str, source: str, url: str) -> bool
     if not held.matches(token):
         return False
     unheld = TokenHash.of(tokens.make_token(id_))
-    applications.reset_token(
-        db, id_, unheld, actor, "token.leak", source=_note(source), url=_note(url)
-    )
+    place = {"source": _note(source), "url": _note(url)}
+    applications.reset_token(db, id_, unheld, actor, "token.leak", place)
     return True
 
 
-def without_secrets(text: str) -> str:
-    """The place of a leak can spell out that token, or another that is still live."""
-    return _SECRET.sub("[hidden]", text)
-
-
 def _note(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in without_secrets(text)[:_NOTE_CHARACTERS])
+    kept = tokens.without_secrets(text)[:_NOTE_CHARACTERS]
+    return "".join(c if c.isprintable() else " " for c in kept)

@@ -4,7 +4,6 @@ A sealed value is its key's fingerprint, a nonce, and the ciphertext with its ta
 """
 
 import base64
-import codecs
 import hmac
 import re
 import secrets
@@ -14,12 +13,12 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from shardline.registry.saved_text import read_saved
 from shardline.schemas.faults import ShardlineError
 
 _KEY_BYTES = 32
 _FINGERPRINT_BYTES = 8
 _NONCE_BYTES = 12
-_FILE_BYTES = 65536
 # Both alphabets of base64, so that `openssl rand -base64 32` makes a key too.
 _KEY = re.compile(r"[A-Za-z0-9_+/-]{43}=?")
 
@@ -51,15 +50,8 @@ class KeyRing:
     def read(cls, path: Path) -> "KeyRing":
         """Blocks."""
         try:
-            with path.open("rb") as file:
-                raw = file.read(_FILE_BYTES + 1)
-            if len(raw) > _FILE_BYTES:
-                raise SealingError("it is too large to be a list of keys")
-            wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            return cls.parse(raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
-        except OSError as error:
-            raise SealingError(f"cannot read sealing_keys_file {path}: {error.strerror}") from None
-        except SealingError as error:
+            return cls.parse(read_saved(path))
+        except ShardlineError as error:
             raise SealingError(f"sealing_keys_file {path}: {error}") from None
 
     def seal(self, secret: bytes, context: bytes) -> bytes:

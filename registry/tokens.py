@@ -14,7 +14,13 @@ from typing import NamedTuple
 from shardline.schemas.ids import parse_id
 
 PATTERN = re.compile(r"([A-Za-z0-9]{2,26})\.shl1\.[0-9a-f]{56}")
+ID_CHARACTERS = 26
+"""The most that stand before the marker."""
+TAIL_CHARACTERS = len(".shl1.") + 56
+
 _CHECKSUM_DIGITS = 8
+# A token's secret, however the dots before it are escaped. A commit's hash has only 40 digits.
+_SECRET = re.compile(r"[0-9a-fA-F]{48,}")
 
 
 class TokenHash(NamedTuple):
@@ -53,6 +59,11 @@ def claimed_id(token: str) -> int | None:
         return parse_id(base64.b64decode(match[1] + "==").decode())
     except ValueError:
         return None
+
+
+def without_secrets(text: str) -> str:
+    """The place of a leak can spell out that token, or another that is still live."""
+    return _SECRET.sub("[hidden]", text)
 
 
 def _checksum(body: str) -> str:

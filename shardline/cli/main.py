@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from shardline.cli import registry, sandbox
+from shardline.cli import keys, registry, sandbox, tokens
 from shardline.cli.options import Config, Directory
 from shardline.runtime.manifest import DEFAULT_DIRECTORY, Manifest
 from shardline.schemas.faults import ShardlineError
@@ -18,6 +18,8 @@ from shardline.schemas.faults import ShardlineError
 # Typer's own tracebacks print local variables, and tokens are among them.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(registry.app, name="app", help="Applications and their installations.")
+app.add_typer(tokens.app, name="token")
+app.add_typer(keys.app, name="keys")
 app.add_typer(sandbox.app, name="sandbox", help="Act as a person in the sandbox chat.")
 
 

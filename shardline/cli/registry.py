@@ -1,95 +1,137 @@
-"""`shardline app`: applications, their tokens and their installations."""
+"""`shardline app`: applications, their tokens, their intents and their limits."""
 
 from __future__ import annotations
 
-import contextlib
-import difflib
-import getpass
-import json
-import os
-import re
-import time
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardline.cli.options import Config
+from shardline.cli import installations
+from shardline.cli.options import INTENTS_HELP, ApplicationId, AsJson, Config, Folder
+from shardline.cli.printing import print_fields, print_rows
+from shardline.cli.target import Target, actor
+from shardline.cli.words import read_bits, read_id
 from shardline.schemas import flags
 from shardline.schemas.faults import ShardlineError
-from shardline.schemas.flags import Intent, Permission
+from shardline.schemas.flags import Intent
 from shardline.schemas.ids import parse_id
 
 if TYPE_CHECKING:
     from shardline.registry.applications import Application
-    from shardline.registry.settings import RegistrySettings
-    from shardline.registry.store import Installation, Registry
-
-T = TypeVar("T")
 
 app = typer.Typer(help="Create applications, and install them in servers.", no_args_is_help=True)
+app.add_typer(installations.app)
 
-# Unlike the shared option, it has no default: giving it overrides the settings.
-Folder = Annotated[
-    Path | None,
-    typer.Option("--dir", help="A local runtime's folder. It wins over the database setting."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-ApplicationId = Annotated[str, typer.Argument(metavar="APP_ID", help="The application's id.")]
-ServerId = Annotated[
-    str | None,
-    typer.Argument(metavar="[SERVER_ID]", help="By default, the local runtime's demo server."),
-]
-Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the acknowledgement.")]
-
-_INTENTS_HELP = "Names such as message_content, or all, or none."
-_POLL_SECONDS = 0.05
+_LISTED = ("id", "name", "approved_intents", "suspended", "spread", "earlier_spreads")
+_REQUESTED = ("id", "name", "owner_id", "approved_intents", "requested_intents")
+_LIMIT = "N|default"
 
 
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(help="The name of the application and its bot.")],
     intents: Annotated[
-        list[str] | None, typer.Option(help=f"Privileged intents to approve. {_INTENTS_HELP}")
+        list[str] | None, typer.Option(help=f"Privileged intents to approve. {INTENTS_HELP}")
     ] = None,
+    owner: Annotated[str | None, typer.Option(help="The id of the chat user who owns it.")] = None,
     as_json: AsJson = False,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
     """Create an application, and print its token, once."""
-    approved = _bits(Intent, intents or [])
-    made, token = _Target(folder, config).run(
+    approved = read_bits(Intent, intents or [])
+    owner_id = None if owner is None else read_id("--owner", owner)
+    made, token = Target(folder, config).run(
         lambda registry: registry.create_application(
-            name, actor=_actor(), approved_intents=approved
+            name, actor=actor(), approved_intents=approved, owner_id=owner_id
         )
     )
-    _print(_application(made) | {"token": token}, as_json)
+    print_fields(_application(made) | {"token": token}, as_json)
 
 
 @app.command("list")
 def list_applications(
-    as_json: AsJson = False, folder: Folder = None, config: Config = None
+    owner: Annotated[str | None, typer.Option(help="Only this chat user's.")] = None,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
 ) -> None:
     """List the applications."""
-    found = _Target(folder, config).run(lambda registry: registry.applications())
-    _print_all([_application(each) for each in found], as_json, "no applications")
+    owner_id = None if owner is None else read_id("--owner", owner)
+    found = Target(folder, config).run(lambda registry: registry.applications(owner_id))
+    _list(found, _LISTED, as_json, "no applications")
+
+
+@app.command()
+def show(
+    application: ApplicationId,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Print an application, with its owner, its public key and its limits."""
+    bot = read_id("APP_ID", application)
+    found = Target(folder, config).run(lambda registry: registry.application(bot))
+    if found is None:
+        raise ShardlineError(f"there is no application {bot}")
+    print_fields(_application(found), as_json)
+
+
+@app.command()
+def request_intents(
+    application: ApplicationId,
+    intents: Annotated[list[str], typer.Argument(metavar="INTENT...", help=INTENTS_HELP)],
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Ask an operator for privileged intents. It replaces an earlier request."""
+    bot, wanted = read_id("APP_ID", application), read_bits(Intent, intents)
+    target = Target(folder, config)
+    changed = target.run(lambda registry: registry.request_intents(bot, wanted, actor=actor()))
+    print_fields(_application(changed), as_json)
+
+
+@app.command()
+def requests(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
+    """List the requests for privileged intents that await an operator."""
+    found = Target(folder, config).run(lambda registry: registry.applications())
+    _list([each for each in found if each.requested_intents], _REQUESTED, as_json, "no requests")
+
+
+@app.command()
+def decline_intents(
+    application: ApplicationId,
+    intents: Annotated[
+        list[str] | None, typer.Argument(metavar="[INTENT]...", help="By default, all requested.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the audit log.")] = "",
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Turn down a request for privileged intents. Approved ones stay."""
+    bot, declined = read_id("APP_ID", application), read_bits(Intent, intents or ["all"])
+    changed = Target(folder, config).run(
+        lambda registry: registry.decline_intents(bot, declined, actor=actor(), reason=reason)
+    )
+    print_fields(_application(changed), as_json)
 
 
 @app.command("intents")
 def approve_intents(
     application: ApplicationId,
-    intents: Annotated[list[str], typer.Argument(metavar="INTENT...", help=_INTENTS_HELP)],
+    intents: Annotated[list[str], typer.Argument(metavar="INTENT...", help=INTENTS_HELP)],
     as_json: AsJson = False,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
     """Set the approved privileged intents. Those left out are withdrawn."""
-    bot, approved = _id("APP_ID", application), _bits(Intent, intents)
-    changed = _Target(folder, config).run(
-        lambda registry: registry.approve_intents(bot, approved, actor=_actor())
+    bot, approved = read_id("APP_ID", application), read_bits(Intent, intents)
+    changed = Target(folder, config).run(
+        lambda registry: registry.approve_intents(bot, approved, actor=actor())
     )
-    _print(_application(changed), as_json)
+    print_fields(_application(changed), as_json)
 
 
 @app.command()
@@ -100,9 +142,9 @@ def reset_token(
     config: Config = None,
 ) -> None:
     """Replace an application's token, and print the new one, once."""
-    bot = _id("APP_ID", application)
-    token = _Target(folder, config).run(lambda registry: registry.reset_token(bot, actor=_actor()))
-    _print({"id": str(bot), "token": token}, as_json)
+    bot = read_id("APP_ID", application)
+    token = Target(folder, config).run(lambda registry: registry.reset_token(bot, actor=actor()))
+    print_fields({"id": str(bot), "token": token}, as_json)
 
 
 @app.command()
@@ -114,9 +156,9 @@ def suspend(
     config: Config = None,
 ) -> None:
     """End an application's sessions, and refuse its token until it is reinstated."""
-    bot, target = _id("APP_ID", application), _Target(folder, config)
-    changed = target.run(lambda registry: registry.suspend(bot, actor=_actor(), reason=reason))
-    _print(_application(changed), as_json)
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    changed = target.run(lambda registry: registry.suspend(bot, actor=actor(), reason=reason))
+    print_fields(_application(changed), as_json)
 
 
 @app.command()
@@ -127,9 +169,9 @@ def reinstate(
     config: Config = None,
 ) -> None:
     """Lift an application's suspension."""
-    bot, target = _id("APP_ID", application), _Target(folder, config)
-    changed = target.run(lambda registry: registry.reinstate(bot, actor=_actor()))
-    _print(_application(changed), as_json)
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    changed = target.run(lambda registry: registry.reinstate(bot, actor=actor()))
+    print_fields(_application(changed), as_json)
 
 
 @app.command("spread")
@@ -143,165 +185,82 @@ def set_spread(
     config: Config = None,
 ) -> None:
     """Spread a large bot's events over N lanes. Its open sessions go on as they are."""
-    bot, target = _id("APP_ID", application), _Target(folder, config)
-    changed = target.run(lambda registry: registry.set_spread(bot, spread, actor=_actor()))
-    _print(_application(changed), as_json)
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    changed = target.run(lambda registry: registry.set_spread(bot, spread, actor=actor()))
+    print_fields(_application(changed), as_json)
 
 
 @app.command()
-def installations(
-    application: Annotated[
-        str | None, typer.Argument(metavar="[APP_ID]", help="Only this application's.")
-    ] = None,
-    server: Annotated[str | None, typer.Option(help="Only this server's.")] = None,
-    as_json: AsJson = False,
-    folder: Folder = None,
-    config: Config = None,
-) -> None:
-    """List the installations, ended ones included."""
-    bot = None if application is None else _id("APP_ID", application)
-    place = None if server is None else _id("--server", server)
-    found = _Target(folder, config).run(lambda registry: registry.installations(bot, place))
-    _print_all([_installation(each) for each in found], as_json, "no installations")
-
-
-@app.command()
-def install(
+def transfer(
     application: ApplicationId,
-    server: ServerId = None,
-    permissions: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="Names such as view_channel,send_messages, or bits. By default, `text`: "
-            "what an ordinary member may do in a text channel."
-        ),
-    ] = None,
-    wait: Wait = 10,
+    owner: Annotated[str, typer.Argument(metavar="USER_ID", help="The new owner's chat user id.")],
     as_json: AsJson = False,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Install an application in a server, or change its permissions there."""
-    bot, granted = _id("APP_ID", application), _bits(Permission, permissions or ["text"])
-    target = _Target(folder, config)
-    place = target.server(server)
-    result = target.change(lambda r: r.install(bot, place, granted, actor=_actor()), wait)
-    _report(result, as_json, result.status == "active" and not result.detail)
+    """Give an application to another owner. Its token and its installations stay."""
+    bot, owner_id = read_id("APP_ID", application), read_id("USER_ID", owner)
+    target = Target(folder, config)
+    changed = target.run(lambda registry: registry.transfer(bot, owner_id, actor=actor()))
+    print_fields(_application(changed), as_json)
 
 
 @app.command()
-def revoke(
+def limits(
     application: ApplicationId,
-    server: ServerId = None,
-    wait: Wait = 10,
+    requests_per_second: Annotated[
+        str | None, typer.Option(metavar=_LIMIT, help="The ceiling over all REST routes.")
+    ] = None,
+    bucket_factor: Annotated[
+        str | None, typer.Option(metavar=_LIMIT, help="Multiplies every route's limit.")
+    ] = None,
+    identifies_per_day: Annotated[
+        str | None, typer.Option(metavar=_LIMIT, help="New sessions in 24 hours.")
+    ] = None,
     as_json: AsJson = False,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """End an application's installation in a server."""
-    bot, target = _id("APP_ID", application), _Target(folder, config)
-    place = target.server(server)
-    result = target.change(lambda registry: registry.revoke(bot, place, actor=_actor()), wait)
-    _report(result, as_json, result.status in ("revoked", "failed"))
+    """Override an application's limits. Those left out stay as they are."""
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    given = {
+        "requests_per_second": requests_per_second,
+        "bucket_factor": bucket_factor,
+        "identifies_per_day": identifies_per_day,
+    }
+    overrides = {name: _limit(name, word) for name, word in given.items() if word is not None}
+    changed = target.run(lambda registry: registry.set_limits(bot, actor=actor(), **overrides))
+    print_fields(_application(changed), as_json)
 
 
-class _Target:
-    """The registry that the options point at."""
-
-    def __init__(self, folder: Path | None, config: Path | None) -> None:
-        from pydantic import BaseModel
-
-        from shardline.registry.settings import RegistrySettings
-        from shardline.runtime.manifest import DEFAULT_DIRECTORY, read_manifest
-        from shardline.runtime.settings import load_settings
-
-        class Named(BaseModel):
-            database: object = None
-
-        self._demo_server: str | None = None
-        overrides = {}
-        if folder is not None or load_settings(Named, config).database is None:
-            manifest = read_manifest(folder or DEFAULT_DIRECTORY)
-            overrides, self._demo_server = {"database": manifest.database}, manifest.server_id
-        self._settings: RegistrySettings = load_settings(
-            RegistrySettings, config, overrides=overrides
-        )
-
-    def server(self, written: str | None) -> int:
-        written = self._demo_server if written is None else written
-        if written is None:
-            raise ShardlineError("give a SERVER_ID: only a local runtime has a demo server")
-        return _id("SERVER_ID", written)
-
-    def run(self, work: Callable[[Registry], Awaitable[T]]) -> T:
-        import asyncio
-
-        from shardline.registry.store import open_registry
-
-        async def opened() -> T:
-            async with open_registry(self._settings) as registry:
-                return await work(registry)
-
-        return asyncio.run(opened())
-
-    def change(
-        self, make: Callable[[Registry], Awaitable[Installation]], wait: float
-    ) -> Installation:
-        """Make a change, and wait until it is no longer pending, for `wait` seconds at most."""
-        import asyncio
-
-        from msgspec.structs import replace
-
-        from shardline.registry.grants import PENDING
-        from shardline.registry.store import RegistryUnavailableError
-
-        async def work(registry: Registry) -> Installation:
-            held = await make(registry)
-            deadline = time.monotonic() + wait
-            while held.status in PENDING and time.monotonic() < deadline:
-                await asyncio.sleep(_POLL_SECONDS)
-                try:
-                    held = await registry.installation(held.application_id, held.server_id) or held
-                except RegistryUnavailableError as error:
-                    held = replace(held, detail=str(error))
-            return held
-
-        return self.run(work)
+@app.command()
+def delete(
+    application: ApplicationId,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Delete an application for good: its token, its sessions and its installations end."""
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    if not yes:
+        typer.confirm(f"Delete application {bot} for good?", abort=True, err=True)
+    target.run(lambda registry: registry.delete_application(bot, actor=actor()))
+    print_fields({"id": str(bot), "deleted": True}, as_json)
 
 
-def _actor() -> str:
-    user = f"uid {os.getuid()}"
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        user = getpass.getuser().encode(errors="replace").decode()
-    return f"cli:{user}"
+def _limit(name: str, written: str) -> int | None:
+    word = written.strip().lower()
+    if word != "default" and parse_id(word) is None:
+        option = f"--{name.replace('_', '-')}"
+        raise ShardlineError(f"{option}: expected a number from 1, or `default`, not {written!r}")
+    return parse_id(word)
 
 
-def _id(name: str, written: str) -> int:
-    parsed = parse_id(written.strip())
-    if parsed is None:
-        raise ShardlineError(f"{name}: expected an id, not {written!r}")
-    return parsed
-
-
-def _bits(kind: type[Intent] | type[Permission], written: list[str]) -> int:
-    """Names and numbers, in any case, apart or joined by commas."""
-    known: dict[str, int] = {flag.name.lower(): flag for flag in kind} | {"none": 0}
-    if kind is Intent:
-        known["all"] = flags.PRIVILEGED_INTENTS
-    else:
-        known |= {"all": flags.ALL_PERMISSIONS, "text": flags.TEXT_PERMISSIONS}
-    words = re.findall(r"[^\s,|]+", " ".join(written).lower().replace("-", "_"))
-    noun, bits = kind.__name__.lower(), 0
-    if written and not words:
-        raise ShardlineError(f"no {noun} is named: write `none` if that is meant")
-    for word in words:
-        value = 0 if word == "0" else known.get(word, parse_id(word))
-        if value is None:
-            close = difflib.get_close_matches(word, known, n=1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise ShardlineError(f"there is no {noun} {word!r}{hint}")
-        bits |= value
-    return bits
+def _list(found: list[Application], columns: tuple[str, ...], as_json: bool, nothing: str) -> None:
+    rows = [_application(each) for each in found]
+    shown = rows if as_json else [{name: row[name] for name in columns} for row in rows]
+    print_rows(shown, as_json, nothing)
 
 
 def _application(application: Application) -> dict[str, Any]:
@@ -312,50 +271,10 @@ def _application(application: Application) -> dict[str, Any]:
         "suspended": application.suspended,
         "spread": application.spread,
         "earlier_spreads": list(application.earlier_spreads),
+        "owner_id": None if application.owner_id is None else str(application.owner_id),
+        "requested_intents": flags.names(Intent, application.requested_intents),
+        "verify_key": application.verify_key,
+        "requests_per_second": application.requests_per_second,
+        "bucket_factor": application.bucket_factor,
+        "identifies_per_day": application.identifies_per_day,
     }
-
-
-def _installation(installation: Installation) -> dict[str, Any]:
-    return {
-        "application_id": str(installation.application_id),
-        "server_id": str(installation.server_id),
-        "status": installation.status.value,
-        "permissions": str(installation.permissions),
-        "generation": installation.generation,
-        "detail": installation.detail,
-    }
-
-
-def _report(installation: Installation, as_json: bool, done: bool) -> None:
-    from shardline.registry.grants import PENDING
-
-    _print(_installation(installation), as_json)
-    if installation.status in PENDING:
-        why = installation.detail or "no `api` process has published it yet; is one running?"
-        raise ShardlineError(f"pending (saved, and retried until it is done): {why}")
-    if not done:
-        raise ShardlineError(installation.detail or f"it is now {installation.status.value}")
-
-
-def _text(value: Any) -> str:
-    return (",".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
-
-
-def _print(fields: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        typer.echo(json.dumps(fields))
-        return
-    width = max(map(len, fields))
-    for name, value in fields.items():
-        if value != "":
-            typer.echo(f"{name:{width}}  {_text(value)}")
-
-
-def _print_all(rows: list[dict[str, Any]], as_json: bool, nothing: str) -> None:
-    if as_json or not rows:
-        typer.echo(json.dumps(rows) if as_json else nothing)
-        return
-    lines = [list(rows[0]), *([_text(value) for value in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,147 @@
+"""The commands of `shardline app` that install, narrow and revoke."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardline.cli.options import ApplicationId, AsJson, Config, Folder
+from shardline.cli.printing import print_fields, print_rows
+from shardline.cli.target import Target, actor
+from shardline.cli.words import read_bits, read_id
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import Permission
+
+if TYPE_CHECKING:
+    from shardline.registry.store import Installation, Registry
+
+app = typer.Typer()
+
+ServerId = Annotated[
+    str | None,
+    typer.Argument(metavar="[SERVER_ID]", help="By default, the local runtime's demo server."),
+]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the acknowledgement.")]
+
+
+@app.command()
+def installations(
+    application: Annotated[
+        str | None, typer.Argument(metavar="[APP_ID]", help="Only this application's.")
+    ] = None,
+    server: Annotated[str | None, typer.Option(help="Only this server's.")] = None,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """List the installations, ended ones included."""
+    bot = None if application is None else read_id("APP_ID", application)
+    place = None if server is None else read_id("--server", server)
+    found = Target(folder, config).run(lambda registry: registry.installations(bot, place))
+    print_rows([_installation(each) for each in found], as_json, "no installations")
+
+
+@app.command()
+def install(
+    application: ApplicationId,
+    server: ServerId = None,
+    permissions: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Names such as view_channel,send_messages, or bits. By default, `text`: "
+            "what an ordinary member may do in a text channel."
+        ),
+    ] = None,
+    withhold_content: Annotated[
+        bool | None,
+        typer.Option(
+            "--withhold-content/--share-content",
+            help="Whether this server keeps message content from the bot. By default, unchanged.",
+        ),
+    ] = None,
+    wait: Wait = 10,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Install an application in a server, or change its permissions there."""
+    bot, granted = read_id("APP_ID", application), read_bits(Permission, permissions or ["text"])
+    target = Target(folder, config)
+    place = target.server(server)
+    result = target.change(
+        lambda r: r.install(bot, place, granted, actor=actor(), withhold_content=withhold_content),
+        wait,
+    )
+    _report(result, as_json, result.status == "active" and not result.detail)
+
+
+@app.command()
+def narrow(
+    application: ApplicationId,
+    server: ServerId = None,
+    permissions: Annotated[
+        list[str] | None, typer.Option(help="The permissions that remain. By default, all it has.")
+    ] = None,
+    withhold_content: Annotated[
+        bool, typer.Option("--withhold-content", help="Keep message content from the bot here.")
+    ] = False,
+    wait: Wait = 10,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Take permissions or message content from an installation. It can add nothing."""
+    if not permissions and not withhold_content:
+        raise ShardlineError("say what to take away: give --permissions or --withhold-content")
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    place, kept = target.server(server), read_bits(Permission, permissions or [])
+
+    async def take_away(registry: Registry) -> Installation:
+        held = None if permissions else await registry.installation(bot, place)
+        left = kept if held is None else held.permissions
+        return await registry.narrow(
+            bot, place, left, actor=actor(), withhold_content=withhold_content or None
+        )
+
+    result = target.change(take_away, wait)
+    _report(result, as_json, result.status == "active" and not result.detail)
+
+
+@app.command()
+def revoke(
+    application: ApplicationId,
+    server: ServerId = None,
+    wait: Wait = 10,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """End an application's installation in a server."""
+    bot, target = read_id("APP_ID", application), Target(folder, config)
+    place = target.server(server)
+    result = target.change(lambda registry: registry.revoke(bot, place, actor=actor()), wait)
+    _report(result, as_json, result.status in ("revoked", "failed"))
+
+
+def _installation(installation: Installation) -> dict[str, Any]:
+    return {
+        "application_id": str(installation.application_id),
+        "server_id": str(installation.server_id),
+        "status": installation.status.value,
+        "permissions": str(installation.permissions),
+        "withholds_content": installation.withholds_content,
+        "generation": installation.generation,
+        "detail": installation.detail,
+    }
+
+
+def _report(installation: Installation, as_json: bool, done: bool) -> None:
+    from shardline.registry.grants import PENDING
+
+    print_fields(_installation(installation), as_json)
+    if installation.status in PENDING:
+        why = installation.detail or "no `api` process has published it yet; is one running?"
+        raise ShardlineError(f"pending (saved, and retried until it is done): {why}")
+    if not done:
+        raise ShardlineError(installation.detail or f"it is now {installation.status.value}")

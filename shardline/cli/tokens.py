@@ -1,0 +1,108 @@
+"""`shardline token`: looking for leaked bot tokens."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shardline.cli.options import AsJson, Config, Folder
+from shardline.cli.target import Target, actor
+from shardline.registry import scanning, tokens
+from shardline.registry.scanning import Find
+
+if TYPE_CHECKING:
+    from shardline.registry.store import Registry
+
+app = typer.Typer(help="Look for leaked bot tokens.", no_args_is_help=True)
+
+_FOUND, _UNREAD = 1, 2
+
+
+@app.command()
+def scan(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", readable=False, help="Files and folders, or - for standard input."
+        ),
+    ],
+    reset: Annotated[
+        bool, typer.Option("--reset", help="End those that are live. Needs the registry.")
+    ] = False,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Say where tokens are, without printing them.
+
+    Exits with 1 if it finds one, or else with 2 if something could not be read.
+    """
+    target = Target(folder, config) if reset else None
+    finds, complete = _search(paths)
+    ended: dict[str, bool] = {}
+
+    async def reset_live(registry: Registry) -> None:
+        for path, find in finds:
+            if find.token not in ended:
+                ended[find.token] = await registry.reset_leaked(
+                    find.token, actor=actor(), source="scan", url=f"{path}:{find.line}"
+                )
+
+    try:
+        if target is not None and finds:
+            target.run(reset_live)
+    finally:
+        (_print_json if as_json else _print_lines)(finds, ended)
+    if finds or not complete:
+        raise typer.Exit(_FOUND if finds else _UNREAD)
+
+
+def _search(paths: list[Path]) -> tuple[list[tuple[str, Find]], bool]:
+    """The finds, and whether everything could be read."""
+    finds: list[tuple[str, Find]] = []
+    unread: list[str] = []
+
+    def complain(error: OSError, path: object = None) -> None:
+        unread.append(_shown(path or error.filename))
+        typer.echo(f"shardline: cannot read {unread[-1]}: {error.strerror}", err=True)
+
+    for given in dict.fromkeys(paths):
+        piped = str(given) == "-"
+        for path in [given] if piped else scanning.files_under(given, complain):
+            try:
+                with contextlib.nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
+                    finds.extend((_shown(path), find) for find in scanning.scan(file))
+            except OSError as error:
+                complain(error, path)
+    return finds, not unread
+
+
+def _shown(path: object) -> str:
+    """A file's name can hold a token, a terminal's control codes, or bytes that are not text."""
+    name = tokens.without_secrets(str(path))
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def _print_json(finds: list[tuple[str, Find]], ended: dict[str, bool]) -> None:
+    rows = [
+        {"path": path, "line": find.line, "application_id": str(find.application_id)}
+        | ({"reset": ended[find.token]} if find.token in ended else {})
+        for path, find in finds
+    ]
+    typer.echo(json.dumps(rows))
+
+
+def _print_lines(finds: list[tuple[str, Find]], ended: dict[str, bool]) -> None:
+    notes = {None: "", True: " (reset)", False: " (not live)"}
+    for path, find in finds:
+        note = notes[ended.get(find.token)]
+        typer.echo(f"{path}:{find.line}: a token of application {find.application_id}{note}")
+    if not finds:
+        typer.echo("no tokens found", err=True)
+    if any(ended.values()):
+        typer.echo("Get a new token with: shardline app reset-token APP_ID", err=True)
