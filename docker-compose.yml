@@ -41,8 +41,10 @@ x-every-role: &every-role
 
 x-facing-bots: &facing-bots
   SHARDLINE_GATEWAY_URL: ${GATEWAY_URL:-ws://127.0.0.1:8471/gateway}
-  SHARDLINE_DATABASE: postgresql://shardline:${POSTGRES_PASSWORD:?run deploy/make-env}@postgres:5432/shardline
   SHARDLINE_REDIS: redis://:${REDIS_PASSWORD:?run deploy/make-env}@redis:6379/0
+
+x-registry-and-chat: &registry-and-chat
+  SHARDLINE_DATABASE: postgresql://shardline:${POSTGRES_PASSWORD:?run deploy/make-env}@postgres:5432/shardline
   SHARDLINE_CHAT_URL: http://sandbox:8470/sandbox/actions
   SHARDLINE_CHAT_SECRET: ${CHAT_SECRET:?run deploy/make-env}
 
@@ -141,7 +143,7 @@ services:
     <<: *role
     command: [run, gateway]
     environment:
-      <<: [*every-role, *facing-bots]
+      <<: [*every-role, *facing-bots, *registry-and-chat]
       SHARDLINE_DRAIN_SECONDS: "20"
     ports: ["127.0.0.1:8471:8470"]
     ulimits:
@@ -152,11 +154,27 @@ services:
     <<: *role
     command: [run, api]
     environment:
-      <<: [*every-role, *facing-bots]
+      <<: [*every-role, *facing-bots, *registry-and-chat]
       SHARDLINE_DATA_DIR: /var/lib/shardline
+      SHARDLINE_SEALING_KEYS: ${SEALING_KEYS:?run deploy/make-env}
     ports: ["127.0.0.1:8470:8470"]
     volumes: ["api:/var/lib/shardline"]
     depends_on: *needs-stores
+
+  portal:
+    <<: *role
+    command: [run, portal]
+    environment:
+      <<: [*every-role, *registry-and-chat]
+      SHARDLINE_PORTAL_URL: http://127.0.0.1:8473
+      SHARDLINE_PORTAL_SECRET: ${PORTAL_SECRET:?run deploy/make-env}
+      SHARDLINE_OPERATORS: ${OPERATORS:-}
+      SHARDLINE_OIDC_ISSUER: http://127.0.0.1:8472/sandbox/oidc
+      SHARDLINE_OIDC_PRIVATE_URL: http://sandbox:8470/sandbox/oidc
+      SHARDLINE_OIDC_CLIENT_ID: shardline-portal
+    ports: ["127.0.0.1:8473:8470"]
+    depends_on:
+      postgres: {condition: service_healthy}
 
   sandbox:
     <<: *role
@@ -166,6 +184,10 @@ services:
       SHARDLINE_SANDBOX_DATABASE: /var/lib/shardline/sandbox.sqlite
       SHARDLINE_CHAT_SECRET: ${CHAT_SECRET:?run deploy/make-env}
       SHARDLINE_SANDBOX_TOKEN: ${SANDBOX_TOKEN:?run deploy/make-env}
+      SHARDLINE_SANDBOX_CDN_URL: http://127.0.0.1:8472/sandbox/cdn
+      # Whoever reaches this can sign in as any of the sandbox's people, operators too.
+      SHARDLINE_SANDBOX_ISSUER: http://127.0.0.1:8472/sandbox/oidc
+      SHARDLINE_SANDBOX_REDIRECT_URI: http://127.0.0.1:8473/signin/callback
     ports: ["127.0.0.1:8472:8470"]
     volumes: ["sandbox:/var/lib/shardline"]
     depends_on: *needs-kafka

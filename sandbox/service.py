@@ -1,11 +1,11 @@
-"""The sandbox, put together: its store, its relay to Kafka and its two APIs."""
+"""The sandbox, put together: its store, its relay to Kafka, its APIs, its files and its sign-in."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shardline.sandbox import action_api, demo, testing_api
+from shardline.sandbox import action_api, cdn, demo, signin, testing_api
 from shardline.sandbox.outbox import Relay, waiting
 from shardline.sandbox.routing import application
 from shardline.sandbox.settings import SandboxSettings
@@ -17,9 +17,16 @@ class Sandbox:
     def __init__(self, settings: SandboxSettings, store: Store) -> None:
         self._store = store
         self.app = web.Application()
-        """Serves the action API under `/actions` and the test API under `/api`."""
-        self.app.add_subapp("/actions", application(store, settings.chat_secret, action_api.ROUTES))
-        self.app.add_subapp("/api", application(store, settings.sandbox_token, testing_api.ROUTES))
+        """Serves the action API under `/actions`, the test API under `/api`, `/cdn` and `/oidc`."""
+        for prefix, token, routes in (
+            ("/actions", settings.chat_secret, action_api.ROUTES),
+            ("/api", settings.sandbox_token, testing_api.ROUTES),
+        ):
+            self.app.add_subapp(prefix, application(store, token, routes, settings.sandbox_cdn_url))
+        self.app.add_subapp("/cdn", cdn.application(store))
+        if settings.sandbox_issuer and settings.sandbox_redirect_uri:
+            oidc = signin.application(store, settings.sandbox_issuer, settings.sandbox_redirect_uri)
+            self.app.add_subapp("/oidc", oidc)
 
     async def seed_demo(self) -> demo.Demo:
         """Make the demo server, unless this file has it already."""

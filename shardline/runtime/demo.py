@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from shardline.entitlement.permissions import is_served
+from shardline.registry.sealing import new_key
 from shardline.registry.store import Status
 from shardline.runtime.manifest import write_private
 from shardline.runtime.platform import Platform
@@ -23,6 +24,8 @@ class Kept(Struct):
 
     chat_secret: str = field(default_factory=lambda: secrets.token_hex(24))
     sandbox_token: str = field(default_factory=lambda: secrets.token_hex(24))
+    portal_secret: str = field(default_factory=lambda: secrets.token_hex(24))
+    sealing_keys: str = field(default_factory=new_key)
     instance: str = field(default_factory=lambda: secrets.token_hex(4))
     port: int = 0
     application_id: int = 0
@@ -41,12 +44,14 @@ class Kept(Struct):
         write_private(path, msgspec.json.encode(self))
 
 
-async def seed_bot(platform: Platform, server_id: int, kept: Kept, path: Path) -> bool:
+async def seed_bot(
+    platform: Platform, server_id: int, kept: Kept, path: Path, owner_id: int | None = None
+) -> bool:
     """Make and install the demo bot on the first run. Says whether it is installed now."""
     registry = platform.api.registry
     if await registry.application(kept.application_id) is None:
         application, kept.bot_token = await registry.create_application(
-            "Demo Bot", actor=_ACTOR, approved_intents=PRIVILEGED_INTENTS
+            "Demo Bot", actor=_ACTOR, approved_intents=PRIVILEGED_INTENTS, owner_id=owner_id
         )
         kept.application_id = application.id
     elif await registry.authenticate(kept.bot_token) is None:

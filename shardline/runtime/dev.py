@@ -15,7 +15,7 @@ from shardline.runtime.local_kafka import LocalKafka
 from shardline.runtime.local_redis import LocalRedis
 from shardline.runtime.local_server import LocalServer
 from shardline.runtime.manifest import Manifest, remove_manifest, write_manifest
-from shardline.runtime.platform import PlatformSettings, open_platform
+from shardline.runtime.platform import PlatformSettings, open_platform, sandbox_signin
 from shardline.runtime.ports import LOOPBACK, is_free
 from shardline.runtime.roles import KNOWN_SETTINGS, LogSettings
 from shardline.runtime.serving import Stop, allow_open_files, bind
@@ -55,7 +55,9 @@ async def run_dev(
 
         platform = await stack.enter_async_context(open_platform(settings, listener))
         demo = await platform.sandbox.seed_demo()
-        installed = await seed_bot(platform, demo.server_id, kept, kept_at)
+        if settings.operators is None:
+            platform.portal.operators.add(demo.user_id)
+        installed = await seed_bot(platform, demo.server_id, kept, kept_at, demo.user_id)
         manifest = Manifest(
             url=url,
             gateway_url=settings.gateway_url,
@@ -70,6 +72,8 @@ async def run_dev(
             database=settings.database.get_secret_value(),
             sandbox_url=f"{url}/sandbox",
             sandbox_token=settings.sandbox_token.get_secret_value(),
+            cdn_url=settings.sandbox_cdn_url or f"{url}/sandbox/cdn",
+            sealing_keys=settings.sealing_keys.get_secret_value() if settings.sealing_keys else "",
         )
         write_manifest(directory, manifest)
         stack.callback(remove_manifest, directory)
@@ -116,11 +120,15 @@ def _settings(directory: Path, config: Path | None, kept: Kept, url: str) -> Pla
         "chat_url": f"{url}/sandbox/actions",
         "chat_secret": kept.chat_secret,
         "sandbox_token": kept.sandbox_token,
+        "portal_secret": kept.portal_secret,
+        **sandbox_signin(url),
         # A bot under development restarts far more often than production allows.
         "identify_interval": 0,
         "identifies_per_day": 1_000_000,
     }
     settings = load_settings(PlatformSettings, config, defaults=defaults)
+    if settings.sealing_keys is None and settings.sealing_keys_file is None:
+        settings = settings.model_copy(update={"sealing_keys": SecretStr(kept.sealing_keys)})
     if settings.kafka != _OWN_KAFKA and "topic_prefix" not in settings.model_fields_set:
         # On a shared Kafka, two runtimes with the same topics would split each other's commits.
         return settings.model_copy(update={"topic_prefix": f"dev-{kept.instance}."})

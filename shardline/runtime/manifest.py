@@ -26,6 +26,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     database: str
     sandbox_url: str
     sandbox_token: str
+    cdn_url: str = ""
+    sealing_keys: str = ""
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -5,24 +5,43 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from shardline.api.service import Api, open_api
 from shardline.api.settings import ApiSettings
 from shardline.gateway.service import Gateway, open_gateway
 from shardline.gateway.settings import GatewaySettings
+from shardline.portal.oidc import CALLBACK_PATH
+from shardline.portal.service import Portal, open_portal
+from shardline.portal.settings import PortalSettings
 from shardline.runtime.serving import serving
 from shardline.sandbox.service import Sandbox, open_sandbox
 from shardline.sandbox.settings import SandboxSettings
+from shardline.sandbox.signin import CLIENT_ID
 from shardline.streams.service import open_streams
 from shardline.streams.settings import StreamsSettings
 from shardline.telemetry.health import health_routes
 from shardline.topics.provision import ensure_topics
 
 
-class PlatformSettings(ApiSettings, GatewaySettings, StreamsSettings, SandboxSettings):
+class PlatformSettings(
+    ApiSettings, GatewaySettings, StreamsSettings, PortalSettings, SandboxSettings
+):
     pass
+
+
+def sandbox_signin(url: str) -> dict[str, str]:
+    """The settings with which the portal at `url` signs people in through the sandbox there."""
+    return {
+        "portal_url": url,
+        "oidc_issuer": f"{url}/sandbox/oidc",
+        "oidc_client_id": CLIENT_ID,
+        "sandbox_issuer": f"{url}/sandbox/oidc",
+        "sandbox_redirect_uri": url + CALLBACK_PATH,
+    }
 
 
 @dataclass
@@ -30,6 +49,7 @@ class Platform:
     api: Api
     gateway: Gateway
     sandbox: Sandbox
+    portal: Portal
 
 
 @asynccontextmanager
@@ -42,11 +62,31 @@ async def open_platform(
         gateway = await stack.enter_async_context(open_gateway(settings))
         streams = await stack.enter_async_context(open_streams(settings))
         api = await stack.enter_async_context(open_api(settings))
+        portal = await stack.enter_async_context(open_portal(settings))
         app = web.Application()
-        app.add_routes(gateway.routes)
+        app.add_routes(_side_by_side(gateway.routes, portal.routes))
         app.add_routes(health_routes(lambda: None if streams.working else "rebalancing"))
         app.add_subapp("/api", api.app)
         app.add_subapp("/sandbox", sandbox.app)
         await stack.enter_async_context(serving(app, listener))
         stack.push_async_callback(gateway.close_sockets)
-        yield Platform(api, gateway, sandbox)
+        yield Platform(api, gateway, sandbox, portal)
+
+
+def _side_by_side(sockets: list[web.RouteDef], pages: list[web.RouteDef]) -> list[web.RouteDef]:
+    """Where both have a route, as at `/`, a WebSocket upgrade goes to the gateway."""
+    routes = {(route.method, route.path): route for route in pages}
+    for route in sockets:
+        page = routes.get((route.method, route.path))
+        handler = route.handler if page is None else _either(route.handler, page.handler)
+        routes[route.method, route.path] = web.route(route.method, route.path, handler)
+    return list(routes.values())
+
+
+def _either(socket: Any, page: Any) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        upgrades = request.headers.get("Upgrade", "").strip().lower() == "websocket"
+        handler: Handler = socket if upgrades else page
+        return await handler(request)
+
+    return handle

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shardline.api.settings import ApiSettings
 from shardline.gateway.settings import GatewaySettings
+from shardline.portal.settings import PortalSettings
 from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
 from shardline.sandbox.settings import SandboxSettings
@@ -40,7 +41,7 @@ class ProcessSettings(LogSettings):
     host: str = "127.0.0.1"
     """The address that a role listens on."""
     port: int = Field(8470, ge=0, le=65535)
-    """The port that bots reach a role on."""
+    """The port that bots or people reach a role on."""
     ops_port: int = Field(9470, ge=0, le=65535)
     """The port of `/healthz`, `/readyz` and `/metrics`. Keep it away from bots."""
     reuse_port: bool = False
@@ -88,6 +89,16 @@ async def _api(settings: ApiSettings) -> AsyncIterator[Started]:
 
 
 @asynccontextmanager
+async def _portal(settings: PortalSettings) -> AsyncIterator[Started]:
+    from shardline.portal.service import open_portal
+
+    async with open_portal(settings) as portal:
+        app = web.Application(middlewares=[measure_requests])
+        app.add_routes(portal.routes)
+        yield Started(app)
+
+
+@asynccontextmanager
 async def _sandbox(settings: SandboxSettings) -> AsyncIterator[Started]:
     from shardline.sandbox.service import open_sandbox
 
@@ -98,7 +109,7 @@ async def _sandbox(settings: SandboxSettings) -> AsyncIterator[Started]:
 
 
 class Role(NamedTuple):
-    settings: type[KafkaSettings]
+    settings: type[BaseModel]
     open: Callable[[Any], AbstractAsyncContextManager[Started]]
     listens: bool = True
 
@@ -107,6 +118,7 @@ ROLES = {
     "streams": Role(StreamsSettings, _streams, listens=False),
     "gateway": Role(GatewaySettings, _gateway),
     "api": Role(ApiSettings, _api),
+    "portal": Role(PortalSettings, _portal),
     "sandbox": Role(SandboxSettings, _sandbox),
 }
 
@@ -140,7 +152,8 @@ async def run_role(name: str, config: Path | None, stop: Stop) -> None:
         ops = web.Application()
         ops.add_routes(health_routes(why_unready))
         await stack.enter_async_context(serving(ops, bind(process.host, process.ops_port)))
-        await asyncio.to_thread(ensure_topics, settings)
+        if isinstance(settings, KafkaSettings):
+            await asyncio.to_thread(ensure_topics, settings)
         opened = await stack.enter_async_context(role.open(settings))
         site = None
         if opened.app is not None:

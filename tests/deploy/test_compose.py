@@ -19,9 +19,12 @@ import yaml
 from psycopg import sql
 
 from benchmarks.postgres import ABSENT, LocalPostgres, postgres_directory, postgres_programs
+from shardline.registry.sealing import KeyRing
 from shardline.runtime.local_redis import LocalRedis
 from shardline.runtime.ports import free_port
 from shardline.runtime.roles import KNOWN_SETTINGS
+from shardline.schemas.flags import TEXT_PERMISSIONS
+from tests.portal.browser import Browser
 from tests.support.bots import Socket
 from tests.support.needs import missing
 from tests.support.waiting import until
@@ -40,7 +43,7 @@ def make_env(file):
 @pytest.fixture
 def dotenv(tmp_path):
     make_env(tmp_path / ".env").check_returncode()
-    return dict(line.split("=") for line in (tmp_path / ".env").read_text().splitlines())
+    return dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
 
 
 def interpolated(text, dotenv):
@@ -54,12 +57,23 @@ def interpolated(text, dotenv):
 def test_make_env_writes_each_required_secret_privately_and_once(dotenv, tmp_path):
     asked = {name for name, kind, _ in VARIABLE.findall(json.dumps(SERVICES)) if kind == "?"}
     assert dotenv.keys() == asked
-    assert len({value for value in dotenv.values() if len(value) == 48}) == len(asked)
+    assert len({value for value in dotenv.values() if len(value) >= 44}) == len(asked)
     file = tmp_path / ".env"
     written = file.read_text()
     assert file.stat().st_mode & 0o777 == 0o600
     assert "exists already" in make_env(file).stderr
     assert file.read_text() == written
+
+
+def test_make_env_adds_to_an_older_file_only_what_it_lacks(tmp_path):
+    file = tmp_path / ".env"
+    file.write_text("POSTGRES_PASSWORD=first\nPARTITIONS=8")
+    make_env(file).check_returncode()
+    lines = [line.split("=", 1) for line in file.read_text().splitlines()]
+    assert lines[:2] == [["POSTGRES_PASSWORD", "first"], ["PARTITIONS", "8"]]
+    assert len(dict(lines)) == len(lines) == 7
+    ring = KeyRing.parse(dict(lines)["SEALING_KEYS"])
+    assert ring.open(ring.seal(b"secret", b""), b"") == b"secret"
 
 
 def test_every_service_is_checked_and_published_on_loopback_only():
@@ -205,7 +219,10 @@ async def test_a_message_goes_from_the_sandbox_to_a_bot(stores, dotenv, prefix, 
             ada = await chat("/users", username="ada")
             server = await chat("/servers", name="Test", owner_id=ada["id"])
             bot = await deployment.app("create", "Test Bot", "--intents", "message_content")
-            await deployment.app("install", bot["id"], server["id"], "--wait", "60")
+            async with Browser(deployment.mapped("http://127.0.0.1:8473")) as browser:
+                await browser.sign_in(ada["id"])
+                await browser.install(bot["id"], server["id"], TEXT_PERMISSIONS)
+                await browser.settled(bot["id"], server["id"], "Active")
 
             where = await call("http://127.0.0.1:8470/api/v10/gateway/bot", f"Bot {bot['token']}")
             assert urlsplit(where["url"]).netloc == deployment.places["gateway:8470"]

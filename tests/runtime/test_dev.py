@@ -14,6 +14,7 @@ import pytest
 
 from shardline.runtime.ports import free_port
 from shardline.runtime.serving import bind
+from tests.portal.browser import Browser
 from tests.support.bots import Socket, contents
 from tests.support.dev_runtime import SHARDLINE, DevRuntime, clean_environment
 from tests.support.waiting import until_sync
@@ -55,6 +56,12 @@ async def test_dev_serves_keeps_its_data_and_leaves_nothing_behind(tmp_path):
                 assert b" 400 " in stranger.recv(100)
             async with http.get(f"{first.url}/metrics") as reply:
                 assert "shardline_sessions 1.0" in await reply.text()
+            async with Browser(first.url) as browser:
+                await browser.sign_in(first.user_id)
+                assert (await browser.get("/operator")).status == 200
+                assert "Demo Bot" in (await browser.get("/applications")).text
+            assert first.cdn_url == f"{first.url}/sandbox/cdn"
+            assert first.sealing_keys
             assert "already running" in failure("dev", "--dir", dev.directory)
         assert (dev.process.returncode, alive(children)) == (0, [])
         assert children
@@ -126,4 +133,5 @@ def test_a_store_that_is_not_running(tmp_path, kafka, redis_url, store):
 
 def test_a_role_names_the_settings_that_it_lacks():
     assert "SHARDLINE_KAFKA, SHARDLINE_DATA_DIR" in failure("run", "streams")
+    assert "SHARDLINE_PORTAL_SECRET, SHARDLINE_OIDC_ISSUER" in failure("run", "portal")
     assert "the roles are streams, gateway" in failure("run", "nothing")

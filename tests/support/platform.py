@@ -14,8 +14,9 @@ from aiohttp import web
 
 from shardline.entitlement.permissions import is_served
 from shardline.gateway.service import open_gateway
+from shardline.registry.sealing import new_key
 from shardline.registry.store import Status
-from shardline.runtime.platform import PlatformSettings, open_platform
+from shardline.runtime.platform import PlatformSettings, open_platform, sandbox_signin
 from shardline.runtime.serving import bind, serving
 from shardline.schemas.commits import Commit
 from shardline.schemas.flags import PRIVILEGED_INTENTS, TEXT_PERMISSIONS
@@ -72,6 +73,7 @@ class Harness:
         self.catalogue = Catalogue(settings)
         self.gateway, self.sandbox = roles.gateway, roles.sandbox
         self.registry, self.replica = roles.api.registry, roles.api.replica
+        self.portal = roles.portal
 
     async def chat(self, method, path, body=None):
         """A call to the sandbox's test API, which must succeed."""
@@ -178,6 +180,9 @@ async def open_harness(kafka, redis_url, directory, **changes):
             "chat_url": f"http://{address}/sandbox/actions",
             "chat_secret": secrets.token_hex(16),
             "sandbox_token": secrets.token_hex(16),
+            "portal_secret": secrets.token_hex(16),
+            "sealing_keys": new_key(),
+            **sandbox_signin(f"http://{address}"),
             # The test clients beat only when a test tells them to.
             "heartbeat_interval": 59,
             "identify_interval": 0,

@@ -1,0 +1,235 @@
+"""The client of the chat service's OpenID provider: the authorization code flow, with PKCE."""
+
+import base64
+import hashlib
+import secrets
+import time
+from typing import Any, Self, cast
+from urllib.parse import quote_plus
+
+import aiohttp
+import msgspec
+from joserfc import jws, jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet, KeySetSerialization
+from msgspec import Struct, field
+from yarl import URL
+
+from shardline.portal.settings import PortalSettings, is_protected
+from shardline.schemas import json_text
+from shardline.schemas.faults import MalformedError, ShardlineError
+from shardline.schemas.ids import parse_id
+from shardline.schemas.json_text import Payload
+
+CALLBACK_PATH = "/signin/callback"
+
+_ANSWER_BYTES = 512 * 1024
+_DISCOVERY_SECONDS = 300
+_CLOCK_SKEW_SECONDS = 60
+_NAME_CLAIMS = ("preferred_username", "name", "nickname")
+_TEXT_CHARACTERS = 100
+
+
+class ProviderUnavailableError(ShardlineError):
+    """The provider gave no usable answer. The message is for the log: it may name hosts."""
+
+
+class SignInRefusedError(ShardlineError):
+    """The provider answered, and the answer signs nobody in."""
+
+
+def _random() -> str:
+    return secrets.token_urlsafe(32)
+
+
+class Attempt(Struct, frozen=True, array_like=True):
+    """One browser's sign-in while it is away at the provider."""
+
+    destination: str
+    began: int = field(default_factory=lambda: int(time.time()))
+    state: str = field(default_factory=_random)
+    nonce: str = field(default_factory=_random)
+    verifier: str = field(default_factory=_random)
+
+
+class Identity(Struct, frozen=True):
+    user_id: int
+    name: str
+
+
+class _Discovery(Struct, frozen=True):
+    issuer: str
+    authorization_endpoint: str
+    token_endpoint: str
+    jwks_uri: str
+    token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
+
+
+class _Signatures(jws.JWSRegistry):
+    # Some providers put a chain of certificates there.
+    max_header_length = 16 * 1024
+
+
+class Provider:
+    """An async context manager. It asks the provider nothing until somebody signs in."""
+
+    _http: aiohttp.ClientSession
+
+    def __init__(self, settings: PortalSettings) -> None:
+        self._settings = settings
+        self._redirect_uri = settings.portal_url + CALLBACK_PATH
+        self._discovered: _Discovery | None = None
+        self._discovered_at = 0.0
+
+    async def __aenter__(self) -> Self:
+        self._http = aiohttp.ClientSession(
+            # A code works once, so its exchange cannot be repeated after a stale connection.
+            connector=aiohttp.TCPConnector(limit=20, force_close=True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=self._settings.oidc_timeout),
+        )
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        await self._http.close()
+
+    async def authorization_url(self, attempt: Attempt) -> URL:
+        digest = hashlib.sha256(attempt.verifier.encode()).digest()
+        return URL((await self._discovery()).authorization_endpoint).update_query(
+            response_type="code",
+            client_id=self._settings.oidc_client_id,
+            redirect_uri=self._redirect_uri,
+            scope=self._settings.oidc_scopes,
+            state=attempt.state,
+            nonce=attempt.nonce,
+            code_challenge=base64.urlsafe_b64encode(digest).rstrip(b"=").decode(),
+            code_challenge_method="S256",
+        )
+
+    async def identity(self, attempt: Attempt, code: str) -> Identity:
+        """Raises `SignInRefusedError` or `ProviderUnavailableError`."""
+        discovery = await self._discovery()
+        id_token = await self._exchange(discovery, attempt, code)
+        # Read for each sign-in, so that a new key works at once and a withdrawn one does not.
+        keys = _key_set(await self._document(discovery.jwks_uri))
+        claims = self._verified(id_token, keys, attempt)
+        claim = self._settings.oidc_user_claim
+        user_id = parse_id(claims.get(claim))
+        if user_id is None:
+            raise SignInRefusedError(f"the ID token's claim {claim} does not hold a user id")
+        names = (short_text(claims.get(name)) for name in _NAME_CLAIMS)
+        return Identity(user_id, next(filter(None, names), str(user_id)))
+
+    def _verified(self, id_token: str, keys: KeySet, attempt: Attempt) -> Payload:
+        settings = self._settings
+        signatures = _Signatures(
+            algorithms=settings.oidc_algorithms.split(), strict_check_header=False
+        )
+        rules = jwt.JWTClaimsRegistry(
+            leeway=_CLOCK_SKEW_SECONDS,
+            iss={"essential": True, "value": settings.oidc_issuer},
+            aud={"essential": True, "value": settings.oidc_client_id},
+            nonce={"essential": True, "value": attempt.nonce},
+            azp={"value": settings.oidc_client_id},
+            sub={"essential": True},
+            exp={"essential": True},
+            iat={"essential": True},
+        )
+        try:
+            claims = jwt.decode(id_token, keys, registry=signatures).claims
+            rules.validate(claims)
+        except (JoseError, ValueError, TypeError) as error:
+            reason = short_text(str(error))
+            raise SignInRefusedError(f"the ID token is not valid ({reason})") from None
+        if isinstance(claims["aud"], list) and len(claims["aud"]) > 1 and "azp" not in claims:
+            raise SignInRefusedError("the ID token names several audiences, and no azp")
+        return claims
+
+    async def _exchange(self, discovery: _Discovery, attempt: Attempt, code: str) -> str:
+        client_id, secret = self._settings.oidc_client_id, self._settings.oidc_client_secret
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "redirect_uri": self._redirect_uri,
+            "code_verifier": attempt.verifier,
+        }
+        headers = {}
+        if secret is None:
+            form["client_id"] = client_id
+        elif "client_secret_basic" in discovery.token_endpoint_auth_methods_supported:
+            pair = f"{quote_plus(client_id)}:{quote_plus(secret.get_secret_value())}"
+            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        else:
+            form |= {"client_id": client_id, "client_secret": secret.get_secret_value()}
+        status, answer = await self._call(
+            "POST", discovery.token_endpoint, data=form, headers=headers
+        )
+        if status in (400, 401):
+            reason = short_text(answer.get("error")) or "no reason was given"
+            raise SignInRefusedError(f"the provider refused the code ({reason})")
+        id_token = answer.get("id_token")
+        if status != 200 or not isinstance(id_token, str):
+            raise ProviderUnavailableError(f"the token endpoint gave no ID token (status {status})")
+        return id_token
+
+    async def _discovery(self) -> _Discovery:
+        if self._discovered and time.monotonic() - self._discovered_at < _DISCOVERY_SECONDS:
+            return self._discovered
+        issuer = self._settings.oidc_issuer
+        document = await self._document(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        try:
+            found = msgspec.convert(document, _Discovery)
+            urls = (found.authorization_endpoint, found.token_endpoint, found.jwks_uri)
+            protected = all(is_protected(URL(url)) for url in urls)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise ProviderUnavailableError(f"the discovery document is wrong: {error}") from None
+        if found.issuer != issuer:
+            named = short_text(found.issuer)
+            raise ProviderUnavailableError(f"oidc_issuer is {issuer}, and the provider is {named}")
+        if not protected:
+            raise ProviderUnavailableError("the discovery document has an endpoint without https")
+        self._discovered, self._discovered_at = found, time.monotonic()
+        return found
+
+    async def _document(self, url: str) -> Payload:
+        status, document = await self._call("GET", url)
+        if status != 200:
+            raise ProviderUnavailableError(f"{url} answered with status {status}")
+        return document
+
+    async def _call(self, method: str, url: str, **more: Any) -> tuple[int, Payload]:
+        public = self._settings.oidc_issuer.rstrip("/") + "/"
+        if (private := self._settings.oidc_private_url) and url.startswith(public):
+            url = f"{private.rstrip('/')}/{url.removeprefix(public)}"
+        raw = bytearray()
+        try:
+            async with self._http.request(method, url, allow_redirects=False, **more) as response:
+                async for chunk in response.content.iter_any():
+                    raw += chunk
+                    if len(raw) > _ANSWER_BYTES:
+                        raise ProviderUnavailableError(f"{url} gave too long an answer")
+        except (TimeoutError, aiohttp.ClientError) as error:
+            # The cause is dropped because it holds the request's headers, and so the secret.
+            reason = short_text(str(error)) or type(error).__name__
+            raise ProviderUnavailableError(f"cannot reach {url}: {reason}") from None
+        try:
+            answer = json_text.decode(bytes(raw))
+        except MalformedError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise ProviderUnavailableError(f"{url} gave no JSON object (status {response.status})")
+        return response.status, answer
+
+
+def _key_set(document: Payload) -> KeySet:
+    try:
+        return KeySet.import_key_set(cast(KeySetSerialization, document))
+    except (JoseError, LookupError, ValueError, TypeError) as error:
+        reason = short_text(repr(error))
+        raise ProviderUnavailableError(f"cannot read the provider's keys: {reason}") from None
+
+
+def short_text(value: object) -> str:
+    """The provider's text as one short line, fit for a cookie or a log."""
+    text = value[:_TEXT_CHARACTERS] if isinstance(value, str) else ""
+    return "".join(filter(str.isprintable, text)).strip()

@@ -1,0 +1,40 @@
+"""Templates, and the headers that every answer carries."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from aiohttp import web
+
+from shardline.portal import wording
+
+STATIC = Path(__file__).with_name("static")
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self';"
+        " base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    # With `no-referrer`, browsers send `Origin: null` from the portal's own forms.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"permissions": wording.permissions, "intents": wording.intents}
+
+
+def html(template: str, status: int, values: Mapping[str, Any]) -> web.Response:
+    body = _TEMPLATES.get_template(template).render(values).encode(errors="replace")
+    return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")

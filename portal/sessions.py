@@ -1,0 +1,90 @@
+"""What a browser's encrypted cookie holds. No node keeps anything, so any can serve anyone."""
+
+import hmac
+import secrets
+import time
+from typing import Any
+
+import msgspec
+from aiohttp_session import Session
+from aiohttp_session.cookie_storage import EncryptedCookieStorage
+from msgspec import Struct
+from yarl import URL
+
+from shardline.portal.oidc import Attempt, Identity
+from shardline.portal.settings import PortalSettings
+
+ATTEMPT_SECONDS = 600
+# A cookie holds 4,096 bytes, which bounds both. Each open tab may have an attempt.
+DESTINATION_CHARACTERS = 400
+_ATTEMPTS = 3
+
+
+class Person(Struct, frozen=True, array_like=True):
+    id: int
+    """The chat's user id."""
+    name: str
+    csrf: str
+    until: int
+    """The cookie's own age cannot end a sign-in: it starts again whenever the cookie changes."""
+
+    @property
+    def actor(self) -> str:
+        return f"user:{self.id}"
+
+
+def cookie_storage(settings: PortalSettings) -> EncryptedCookieStorage:
+    url = URL(settings.portal_url)
+    secure = url.scheme == "https"
+    secret = settings.portal_secret.get_secret_value().encode(errors="surrogateescape")
+    return EncryptedCookieStorage(
+        hmac.digest(secret, b"portal session cookie", "sha256"),
+        # Browsers share a cookie among a host's ports, and local runtimes run side by side.
+        cookie_name="__Host-shardline" if secure else f"shardline-{url.port}",
+        max_age=max(settings.signin_seconds, ATTEMPT_SECONDS),
+        secure=secure,
+        httponly=True,
+        # Strict would leave it out of the return from the provider, and of every install link.
+        samesite="Lax",
+        encoder=lambda value: msgspec.json.encode(value).decode(),
+    )
+
+
+def person_of(session: Session) -> Person | None:
+    person: Person | None = _read(session, "person", Person)
+    return person if person is not None and person.until > time.time() else None
+
+
+def sign_in(session: Session, identity: Identity, seconds: int) -> None:
+    csrf = secrets.token_urlsafe(32)
+    session["person"] = Person(identity.user_id, identity.name, csrf, int(time.time()) + seconds)
+
+
+def begin_attempt(session: Session, attempt: Attempt) -> None:
+    session["attempts"] = [*_attempts(session), attempt][-_ATTEMPTS:]
+
+
+def take_attempt(session: Session, state: str) -> Attempt | None:
+    """The attempt that this browser began with `state`. It can be taken once."""
+    attempts = _attempts(session)
+    for attempt in attempts:
+        if matches(state, attempt.state):
+            session["attempts"] = [other for other in attempts if other is not attempt]
+            return attempt
+    return None
+
+
+def matches(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _attempts(session: Session) -> list[Attempt]:
+    attempts = _read(session, "attempts", list[Attempt]) or ()
+    return [attempt for attempt in attempts if time.time() - attempt.began < ATTEMPT_SECONDS]
+
+
+def _read(session: Session, key: str, kind: Any) -> Any:
+    try:
+        return msgspec.convert(session.get(key), kind)
+    except msgspec.ValidationError:  # absent, or written by another release
+        return None

@@ -1,0 +1,117 @@
+"""The `portal` role's settings."""
+
+import ipaddress
+from typing import Any
+
+from pydantic import Field, SecretStr, field_validator
+from yarl import URL
+
+from shardline.connectors.settings import ChatSettings
+from shardline.registry.settings import RegistrySettings
+from shardline.schemas.ids import parse_id
+
+# With a shared-secret algorithm, the provider's public key would be enough to sign.
+_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+
+
+def is_protected(url: URL) -> bool:
+    """Whether what is sent there is safe from the network."""
+    if not url.host or url.scheme not in ("http", "https"):
+        return False
+    try:
+        return url.scheme == "https" or ipaddress.ip_address(url.host).is_loopback
+    except ValueError:
+        return url.host == "localhost"
+
+
+def _plain_url(value: str) -> URL:
+    url = URL(value)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("expected a URL such as https://bots.example.com")
+    if url.user or url.password or url.query_string or url.fragment:
+        raise ValueError("the URL cannot hold a user, a password, a query or a fragment")
+    return url
+
+
+def _protected_url(value: str) -> URL:
+    url = _plain_url(value)
+    if not is_protected(url):
+        raise ValueError("expected https, or http on a loopback address")
+    return url
+
+
+class PortalSettings(RegistrySettings, ChatSettings):
+    portal_url: str
+    """Where people reach the portal: `https://` and a host, or `http://` on loopback."""
+    portal_secret: SecretStr = Field(min_length=32)
+    """Encrypts the session cookies. Every node needs the same, and a new one signs all out."""
+    signin_seconds: int = Field(8 * 3600, ge=60, le=30 * 86400)
+    """How long a sign-in lasts."""
+    operators: frozenset[int] | None = None
+    """The chat's user ids of those who may use the operators' pages, such as `12,34`."""
+    outcome_patience: float = Field(3, ge=0, le=30)
+    """Seconds that a page waits for an install or a revocation before it says "pending"."""
+    oidc_issuer: str
+    """The chat service's OpenID provider, exactly as its ID tokens name it."""
+    oidc_private_url: str | None = None
+    """Where the portal reaches `oidc_issuer`, if not where browsers do."""
+    oidc_client_id: str = Field(min_length=1)
+    """The portal's client id there. Its redirect URI is `portal_url` and `/signin/callback`."""
+    oidc_client_secret: SecretStr | None = None
+    """Leave it out for a public client."""
+    oidc_scopes: str = "openid profile"
+    """The scopes to ask for, with spaces between."""
+    oidc_user_claim: str = Field("sub", min_length=1)
+    """The ID token's claim that holds the chat's user id. People must not be able to edit it."""
+    oidc_algorithms: str = "RS256 PS256 ES256"
+    """Those that an ID token may be signed with, with spaces between."""
+    oidc_timeout: float = Field(10, gt=0)
+    """Seconds to wait for the provider."""
+
+    @field_validator("portal_url")
+    @classmethod
+    def _origin(cls, value: str) -> str:
+        url = _protected_url(value)
+        if url.path != "/":
+            raise ValueError("the portal is served at the root: leave the path out")
+        return str(url.origin())
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _issuer(cls, value: str) -> str:
+        _protected_url(value)
+        return value
+
+    @field_validator("oidc_private_url")
+    @classmethod
+    def _private_url(cls, value: str | None) -> str | None:
+        if value is not None:
+            _plain_url(value)
+        return value
+
+    @field_validator("oidc_scopes")
+    @classmethod
+    def _scopes(cls, value: str) -> str:
+        if "openid" not in value.split():
+            raise ValueError("expected scopes with spaces between, one of them openid")
+        return value
+
+    @field_validator("oidc_algorithms")
+    @classmethod
+    def _algorithms(cls, value: str) -> str:
+        if not value.split() or not set(value.split()) <= set(_ALGORITHMS):
+            raise ValueError(f"expected some of {' '.join(_ALGORITHMS)}")
+        return value
+
+    @field_validator("operators", mode="before")
+    @classmethod
+    def _user_ids(cls, value: Any) -> list[int | None] | None:
+        if value is None:
+            return None
+        if isinstance(value, str):
+            value = value.replace(",", " ").split()
+        several = isinstance(value, list | tuple | set | frozenset)
+        ids = [parse_id(each) for each in (value if several else [value])]
+        if None in ids:
+            raise ValueError("expected user ids with commas between")
+        return ids

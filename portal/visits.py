@@ -1,0 +1,105 @@
+"""What a page is given, and how it refuses."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from aiohttp_session import Session
+from multidict import MultiDict
+from yarl import URL
+
+from shardline.connectors.actions import ActionClient
+from shardline.portal.oidc import Provider
+from shardline.portal.rendering import html
+from shardline.portal.sessions import Person
+from shardline.portal.settings import PortalSettings
+from shardline.registry.store import Registry
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.ids import parse_id
+
+
+class Link(NamedTuple):
+    text: str
+    url: str
+
+
+class RefusalError(ShardlineError):
+    """Shown as a page, with `way_on` as its link."""
+
+    def __init__(self, status: int, message: str, way_on: Link | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.way_on = way_on
+
+
+def bad_request(message: str) -> RefusalError:
+    return RefusalError(HTTPStatus.BAD_REQUEST, message)
+
+
+class Services(NamedTuple):
+    settings: PortalSettings
+    registry: Registry
+    chat: ActionClient
+    provider: Provider
+    operators: set[int]
+
+
+@dataclass
+class Visit:
+    services: Services
+    request: web.Request
+    session: Session
+    signed_in: Person | None
+    form: MultiDict[str]
+    """Of a POST, whose CSRF token has been checked."""
+
+    @property
+    def person(self) -> Person:
+        """For the pages that are not open to anyone."""
+        assert self.signed_in is not None
+        return self.signed_in
+
+    @property
+    def is_operator(self) -> bool:
+        return self.signed_in is not None and self.signed_in.id in self.services.operators
+
+    def path_id(self, name: str) -> int:
+        parsed = parse_id(self.request.match_info[name])
+        if parsed is None:
+            raise RefusalError(HTTPStatus.NOT_FOUND, "There is no such page.")
+        return parsed
+
+    def signin_url(self, destination: str = "/") -> str:
+        """Absolute, so that the cookie is set on the host that the provider sends people to."""
+        return str(URL(f"{self.services.settings.portal_url}/signin").with_query(next=destination))
+
+    def page(self, template: str, status: int = HTTPStatus.OK, **values: Any) -> web.Response:
+        around = {
+            "person": self.signed_in,
+            "is_operator": self.is_operator,
+            "signin_url": self.signin_url(),
+            "path": self.request.path,
+        }
+        return html(template, status, around | values)
+
+
+def redirect(url: str | URL) -> web.Response:
+    return web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": str(url)})
+
+
+class Access(Enum):
+    ANYONE = auto()
+    PERSON = auto()
+    OPERATOR = auto()
+
+
+class Page(NamedTuple):
+    """A row of the portal's route table. A POST always needs a sign-in and its CSRF token."""
+
+    method: str
+    path: str
+    serve: Callable[[Visit], Awaitable[web.Response]]
+    access: Access = Access.PERSON

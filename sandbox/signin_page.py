@@ -1,0 +1,82 @@
+"""The page on which a visitor picks one of the sandbox's people to be."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+
+import jinja2
+from aiohttp import web
+
+from shardline.sandbox.store import Transaction
+from shardline.schemas.json_text import Payload
+
+_LISTED = 50
+
+_STYLE = """
+:root { color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif; }
+main { max-width: 30rem; margin: 3rem auto; padding: 0 1rem; }
+button, input { font: inherit; padding: .5rem .9rem; }
+ul { list-style: none; padding: 0; }
+li button { display: flex; justify-content: space-between; gap: 1rem; width: 100%; margin: .4rem 0;
+  overflow-wrap: anywhere; }
+"""
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_PAGE = jinja2.Template(
+    """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Sign in to the sandbox</title>
+<style>{{ style | safe }}</style>
+<main>
+<h1>Sign in to the sandbox</h1>
+<p>This chat is for development. It has no passwords: choose who to be.</p>
+<form method="post"><ul>
+{% for person in people[:listed] %}
+<li><button name="user_id" value="{{ person.id }}">
+<bdi>{{ person.username }}</bdi> <small>{{ person.id }}</small></button>
+{% else %}
+<li>Nobody was found. The test API makes people.
+{% endfor %}
+</ul></form>
+{% if people | length > listed or "login_hint" in query %}
+<form>
+{% for name, value in query.items() if name != "login_hint" %}
+<input type="hidden" name="{{ name }}" value="{{ value }}">
+{% endfor %}
+<label>Name or id <input name="login_hint" value="{{ query.get('login_hint', '') }}"></label>
+<button>Find</button>
+</form>
+{% endif %}
+</main>
+""",
+    autoescape=True,
+    trim_blocks=True,
+)
+
+
+def people(tx: Transaction, prefix: str) -> list[Payload]:
+    """The oldest first, and one more than the page lists."""
+    return tx.payloads(
+        "SELECT payload FROM users WHERE NOT coalesce(json_extract(payload, '$.bot'), 0)"
+        " AND (begins_with(json_extract(payload, '$.username'), ?) OR CAST(id AS TEXT) = ?)"
+        " ORDER BY id LIMIT ?",
+        prefix,
+        prefix,
+        _LISTED + 1,
+    )
+
+
+def page(found: list[Payload], query: Mapping[str, str], client_origin: str) -> web.Response:
+    text = _PAGE.render(people=found, query=query, listed=_LISTED, style=_STYLE)
+    # Browsers hold the redirect that follows a form to `form-action` too.
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none';"
+        f" form-action 'self' {client_origin}; frame-ancestors 'none'"
+    )
+    return web.Response(
+        body=text.encode(errors="replace"),
+        content_type="text/html",
+        charset="utf-8",
+        headers={"Content-Security-Policy": policy, "Cache-Control": "no-store"},
+    )

@@ -1,0 +1,63 @@
+"""A server administrator's pages."""
+
+import pytest
+
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from tests.portal.rig import OPERATOR
+
+GRANT = P.SEND_MESSAGES | P.BAN_MEMBERS
+
+
+@pytest.fixture
+async def installed(rig, ada):
+    bot, server = await rig.application(), rig.chat.server(ada.user_id)
+    await ada.install(bot, server, GRANT)
+    return bot, server, f"/servers/{server}/bots/{bot}"
+
+
+async def test_the_lists_lead_to_the_bot(ada, installed):
+    _, server, path = installed
+    assert f"/servers/{server}" in (await ada.get("/servers")).links
+    assert path in (await ada.get("/servers", params={"id": server})).links
+
+
+async def test_narrowing_takes_away_and_never_adds(rig, ada, installed):
+    bot, server, path = installed
+    form = (await ada.get(path)).form("narrow")
+    form.fields.remove(("permission", f"{P.BAN_MEMBERS:d}"))
+    page = await ada.send(form.action, [*form.fields, ("withhold_content", 1)])
+    assert "Give message content back" in page.text
+    await ada.send(form.action, form.fields)
+    page = await ada.post(form.action, permission=GRANT)
+    assert (page.status, "adds BAN_MEMBERS" in page.text) == (400, True)
+    held = await rig.registry.installation(bot, server)
+    assert (held.permissions, held.withholds_content) == (P.SEND_MESSAGES, True)
+
+
+async def test_administrator_can_be_narrowed_to_anything(rig, ada, installed):
+    bot, server, path = installed
+    assert "Kick members" in (await ada.install(bot, server, P.ADMINISTRATOR)).text
+    await ada.post(f"{path}/narrow", permission=int(P.KICK_MEMBERS))
+    assert (await rig.registry.installation(bot, server)).permissions == P.KICK_MEMBERS
+
+
+async def test_a_revocation_is_pending_until_it_is_acknowledged(ada, installed):
+    _, server, path = installed
+    form = (await ada.get(path)).form("revoke")
+    assert "Revocation pending" in (await ada.send(form.action, form.fields)).text
+    assert "Revocation pending" in (await ada.get(f"/servers/{server}")).text
+    assert "not installed" in (await ada.post(f"{path}/narrow")).text
+
+
+async def test_nobody_else_sees_or_changes_an_installation(rig, person, installed):
+    bot, server, path = installed
+    member, outsider, operator = await person(), await person(), await person(OPERATOR)
+    rig.chat.join(server, member.user_id, GRANT)
+    own = rig.chat.server(outsider.user_id)
+    before = await rig.registry.installation(bot, server)
+    for browser in (member, outsider, operator):
+        pages = [await browser.get(each) for each in (f"/servers/{server}", path)]
+        pages += [await browser.post(f"{path}/{verb}") for verb in ("narrow", "revoke")]
+        assert {(page.status, "Helper" in page.text) for page in pages} == {(403, False)}
+    assert (await outsider.post(f"/servers/{own}/bots/{bot}/revoke")).status == 404
+    assert await rig.registry.installation(bot, server) == before
