@@ -19,7 +19,7 @@ from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.summaries import Confirmed, Identity, Summaries, Summary, digest_token
 from shardline.gateway.throttle import Throttle
 from shardline.registry.applications import Application
-from shardline.registry.store import Registry, RegistryUnavailableError
+from shardline.registry.store import Registry, RegistryUnavailableError, UnknownApplicationError
 from shardline.schemas import json_text
 from shardline.schemas.codes import CloseCode
 from shardline.schemas.commits import SnapshotRequest
@@ -66,6 +66,9 @@ class Admission:
             return await self._open(command, await self._admit(command, address), link, version)
         except RegistryUnavailableError:
             raise RefusedError("no_registry") from None
+        except UnknownApplicationError:
+            reason = "the application was deleted"
+            raise ProtocolError(CloseCode.AUTHENTICATION_FAILED, reason) from None
         except (ReadError, SendError):
             raise RefusedError("no_kafka") from None
 

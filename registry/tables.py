@@ -16,6 +16,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
     true,
 )
 
@@ -66,14 +67,14 @@ APPLICATIONS = Table(
     Column("restriction", BigInteger),
     # No foreign key: an application and its installations outlive the developer's account.
     Column("owner_id", BigInteger),
-    Column("description", Text, nullable=False, server_default=""),
+    Column("description", Text, nullable=False, server_default=text("''")),
     Column("icon", Text),
     Column("avatar", Text),
     Column("tags", Words),
     Column("public", Boolean, nullable=False, server_default=true()),
     Column("install_permissions", BigInteger, nullable=False, server_default="0"),
     Column("requested_intents", BigInteger, nullable=False, server_default="0"),
-    Column("verify_key", Text, nullable=False, server_default=""),
+    Column("verify_key", Text, nullable=False, server_default=text("''")),
     Column("sealed_key", LargeBinary),
     Column("requests_per_second", Integer),
     Column("bucket_factor", Integer, nullable=False, server_default="1"),

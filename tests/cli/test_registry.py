@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from shardline.cli.registry import app
+from shardline.registry.sealing import new_key
 from shardline.runtime.manifest import Manifest, write_manifest
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import TEXT_PERMISSIONS
@@ -19,11 +20,11 @@ def run(*arguments):
     return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
-def runtime(folder, server_id=1):
+def runtime(folder, server_id=1, **more):
     folder.mkdir(exist_ok=True)
     fields = dict.fromkeys(Manifest.__struct_fields__, "")
     fields |= {"database": f"sqlite:///{folder}/registry.db", "server_id": str(server_id)}
-    write_manifest(folder, Manifest(**fields))
+    write_manifest(folder, Manifest(**fields | more))
     return folder
 
 
@@ -65,6 +66,55 @@ def test_an_application_is_suspended_reinstated_and_spread():
         run("spread", bot, 0)
 
 
+def test_an_application_is_owned_limited_transferred_and_deleted():
+    bot = run("create", "helper", "--owner", 41, "--json")["id"]
+    assert [each["id"] for each in run("list", "--owner", 41, "--json")] == [bot]
+    assert run("transfer", bot, 42, "--json")["owner_id"] == "42"
+    assert run("list", "--owner", 41, "--json") == []
+    run("limits", bot, "--requests-per-second", 500, "--bucket-factor", 3)
+    run("limits", bot, "--bucket-factor", "Default", "--identifies-per-day", 7)
+    names = ("requests_per_second", "bucket_factor", "identifies_per_day")
+    assert list(map(run("show", bot, "--json").get, names)) == [500, 1, 7]
+    assert CliRunner().invoke(app, ["delete", bot], input="n\n").exit_code == 1
+    run("delete", bot, "--yes")
+    with pytest.raises(ShardlineError, match="there is no application"):
+        run("show", bot)
+
+
+def test_a_request_for_intents_is_listed_until_it_is_decided():
+    bot = run("create", "helper", "--json")["id"]
+    assert run("requests") == "no requests\n"
+    run("request-intents", bot, "all")
+    run("intents", bot, "message_content")
+    run("decline-intents", bot, "guild_presences", "--reason", "not needed")
+    assert run("requests").split()[-2:] == ["MESSAGE_CONTENT", "GUILD_MEMBERS"]
+    assert run("decline-intents", bot, "--json")["approved_intents"] == ["MESSAGE_CONTENT"]
+    assert run("requests", "--json") == []
+
+
+def test_content_is_withheld_until_an_install_shares_it():
+    bot = run("create", "helper", "--json")["id"]
+
+    def saved(command, *options):
+        with pytest.raises(ShardlineError, match="pending"):
+            run(command, bot, *options, "--wait", 0)
+        (held,) = run("installations", "--json")
+        return int(held["permissions"]), held["withholds_content"]
+
+    assert saved("install", "--withhold-content") == (TEXT_PERMISSIONS, True)
+    assert saved("narrow", "--permissions", 3072) == (3072, True)
+    assert saved("install", "--permissions", 1024, "--share-content") == (1024, False)
+    assert saved("narrow", "--withhold-content") == (1024, True)
+    with pytest.raises(ShardlineError, match="adds SEND_MESSAGES"):
+        run("narrow", bot, "--permissions", 3072)
+
+
+def test_a_local_runtimes_sealing_keys_are_used(tmp_path):
+    assert run("create", "plain", "--json")["verify_key"] == ""
+    keyed = runtime(tmp_path / "keyed", sealing_keys=new_key())
+    assert len(run("create", "keyed", "--dir", keyed, "--json")["verify_key"]) == 64
+
+
 def test_the_folder_wins_then_the_variable_then_the_file(tmp_path, monkeypatch):
     def names(*options):
         return [each["name"] for each in run("list", "--json", *options)]
@@ -94,6 +144,11 @@ def test_the_folder_wins_then_the_variable_then_the_file(tmp_path, monkeypatch):
         (("reset-token", "helper"), "APP_ID: expected an id"),
         (("install", 5, "general"), "SERVER_ID: expected an id"),
         (("install", 5, "--permissions", "fly"), "there is no permission 'fly'"),
+        (("create", "a", "--owner", "ada"), "--owner: expected an id"),
+        (("transfer", 5, 6), "there is no application 5"),
+        (("limits", 5, "--bucket-factor", "0"), "--bucket-factor: expected a number from 1"),
+        (("limits", 5, "--bucket-factor", "99999"), "bucket_factor is a number from 1 to"),
+        (("narrow", 5), "say what to take away"),
         (("create", ""), "1 to 32 characters"),
         (("list", "--dir", "absent"), "no local runtime in absent"),
     ],
@@ -139,5 +194,5 @@ async def test_install_and_revoke_wait_for_the_acknowledgement(
 
 
 def test_the_help_imports_no_database_library():
-    check = "import sys, shardline.cli.registry; sys.exit('sqlalchemy' in sys.modules)"
+    check = "import sys, shardline.cli.main; sys.exit('sqlalchemy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from sqlalchemy import select, text
 
 from shardline.registry import upgrade
+from shardline.registry.applications import Application
 from shardline.registry.database import Database
 from shardline.registry.settings import RegistrySettings
 from shardline.registry.store import RegistryUnavailableError, open_registry
@@ -197,6 +198,8 @@ async def test_an_upgrade_keeps_earlier_restrictions_for_the_lease(database_url)
     await old.close()
     async with open_registry(settings) as registry:
         entries, cursor = await registry.changes_since(0)
+        assert await registry.application(1) == Application(1, "a", version=1)
+        assert not (await registry.installation(1, 1)).withholds_content
     assert [entry.key for entry in entries] == [b"application/2", b"installation/1/2"]
     assert (cursor, entries[0].application.spreads) == (2, (1,))
 

@@ -1,0 +1,97 @@
+import json
+from functools import partial
+
+from pydantic import SecretStr
+
+from shardline.registry.sealing import new_key
+from shardline.registry.settings import RegistrySettings
+from shardline.registry.store import Registry, open_registry
+from shardline.registry.work import Destination
+from shardline.schemas.flags import Intent
+from tests.support.outbox import age_holds, drain
+
+WITHOUT_AUTHORITY = {
+    "application",
+    "applications",
+    "authenticate",
+    "authenticate_all",
+    "changes_since",
+    "count_servers",
+    "declare_session",
+    "hold_spreads",
+    "installation",
+    "installations",
+    "installations_page",
+    "live_among",
+    "servers_if_declared",
+    "signing_key",
+}
+
+
+async def test_every_change_of_authority_is_audited(registry, database_url):
+    tried = set()
+
+    async def entries():
+        return [work.audit for work in await drain(registry) if work.audit]
+
+    async def audited(change, *arguments, **options):
+        tried.add(change.__name__)
+        await change(*arguments, **options)
+        found = await entries()
+        assert {entry.application_id for entry in found} == {bot}
+        assert all(entry.actor == options.get("actor", entry.actor) for entry in found)
+        return {entry.action: json.loads(entry.detail) for entry in found}
+
+    async def refuse_install(server):
+        await registry.install(bot, server, 7, actor="ada")
+        (claim,) = await registry.outbox.claim({Destination.CHAT: 1}, (), 60)
+        await registry.outbox.refused(claim, claim.work, "no room")
+        return [entry.action for entry in await entries()][1:]
+
+    made, token = await registry.create_application("helper", actor="ada", owner_id=41)
+    bot, (entry,) = made.id, await entries()
+    assert (entry.action, json.loads(entry.detail)["owner_id"]) == ("application.create", "41")
+    by_ada = partial(audited, actor="ada")
+    leak = await by_ada(registry.reset_leaked, token, source="gist", url=f"/x?t={token}\0")
+    assert leak["token.leak"]["url"].endswith(".shl1.[hidden] ")
+    assert await by_ada(registry.transfer, bot, 42) == {
+        "application.transfer": {"before": {"owner_id": "41"}, "after": {"owner_id": "42"}}
+    }
+    for action, change, arguments, options in (
+        ("application.update", registry.update_profile, (), {"public": False}),
+        ("limits.change", registry.set_limits, (), {"bucket_factor": 2}),
+        ("token.reset", registry.reset_token, (), {}),
+        ("application.suspend", registry.suspend, (), {}),
+        ("application.reinstate", registry.reinstate, (), {}),
+        ("intents.request", registry.request_intents, (Intent.GUILD_MEMBERS,), {}),
+        ("intents.decline", registry.decline_intents, (), {}),
+        ("intents.approve", registry.approve_intents, (Intent.MESSAGE_CONTENT,), {}),
+        ("spread.change", registry.set_spread, (2,), {}),
+        ("installation.create", registry.install, (1, 1), {}),
+        ("installation.change", registry.install, (1, 3), {}),
+        ("installation.change", registry.narrow, (1, 1), {}),
+        ("installation.revoke", registry.revoke, (1,), {}),
+        ("installation.create", registry.install, (2, 1), {}),
+        ("installation.create", registry.install, (3, 1), {}),
+    ):
+        assert list(await by_ada(change, bot, *arguments, **options)) == [action]
+    withheld = await by_ada(registry.narrow, bot, 2, 1, withhold_content=True)
+    assert withheld["installation.change"]["withholds_content"] is True
+    assert await refuse_install(2) == ["installation.refuse_change"]
+    assert await refuse_install(4) == ["installation.fail"]
+    for server, action in ((2, "installation.restart"), (3, "installation.end")):
+        kick = {"since": 1, "generation": 1, "cause": "kick"}
+        assert list(await audited(registry.record_end, bot, server, **kick)) == [action]
+    await age_holds(registry, bot, 3600)
+    assert list(await audited(registry.retire_spreads)) == ["spread.retire"]
+    old, new = new_key(), new_key()
+    for keys, action in ((old, "key.create"), (f"{new},{old}", "key.reseal")):
+        settings = RegistrySettings(database=database_url, sealing_keys=SecretStr(keys))
+        async with open_registry(settings) as keyed:
+            assert list(await by_ada(keyed.rotate_keys)) == [action]
+    deleted = await by_ada(registry.delete_application, bot)
+    assert set(deleted) == {"application.delete", "installation.revoke"}
+
+    # A new method must be tried above, or be named as one that changes no authority.
+    methods = {name for name in vars(Registry) if not name.startswith("_")}
+    assert methods - WITHOUT_AUTHORITY == tried | {"create_application"}
