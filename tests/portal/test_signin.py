@@ -7,10 +7,8 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from authlib.oauth2 import OAuth2Request
 from joserfc import jwt
 from joserfc.jwk import ECKey, OctKey
-from oidc_provider_mock import User, run_server_in_thread
 from yarl import URL
 
 from shardline.portal import sessions
@@ -36,6 +34,10 @@ def move_clock(monkeypatch, seconds):
 
 
 async def test_an_independent_provider_with_a_mapped_claim(tmp_path, browser_at, monkeypatch):
+    # Here, so that only the worker that runs this test pays for importing them.
+    from authlib.oauth2 import OAuth2Request
+    from oidc_provider_mock import User, run_server_in_thread
+
     if not hasattr(OAuth2Request, "redirect_uri"):
         missing("oidc-provider-mock 0.3 needs Authlib before 1.10")
     monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
