@@ -1,0 +1,20 @@
+"""The bots that act through the REST API: one program for each of three libraries."""
+
+from pathlib import Path
+
+from benchmarks.libraries import MissingProgramError, Program, build
+from tests.support.needs import missing
+
+_HERE = Path(__file__).parent
+_SOURCES = {"discord-py": "discord_py.py", "hikari": "hikari_py.py", "discord-js": "discord_js.js"}
+ACTING_LIBRARIES = tuple(_SOURCES)
+
+
+def acting_bot(folder, library):
+    """The library's program in `folder`, confined to this machine. Blocks."""
+    source = _HERE / folder / _SOURCES[library]
+    try:
+        program = build(library, _HERE / f"loopback_only{source.suffix}")
+    except MissingProgramError as error:
+        missing(str(error))
+    return Program((*program.command, source), program.env)

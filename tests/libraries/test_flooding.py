@@ -1,0 +1,145 @@
+"""Each library fires 200 calls at once at one bucket, over two API nodes."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from itertools import pairwise
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from shardline.api import limits
+from shardline.api.buckets import Bucket
+from shardline.api.service import open_api
+from tests.libraries.acting import ACTING_LIBRARIES, acting_bot
+from tests.libraries.balancer import Exchange, open_balancer
+from tests.libraries.bot_process import BotProcess
+from tests.libraries.side_by_side import side_by_side
+from tests.support.platform import in_own_task
+
+_CALLS = 200
+# 40 calls a second. A machine too busy to reach that goes again at 10.
+_FACTORS = (4, 1)
+
+
+def _window(call):
+    return call.headers.get("X-RateLimit-Reset")
+
+
+def _remaining(call):
+    return int(call.headers["X-RateLimit-Remaining"])
+
+
+def _is_announced(refused, calls):
+    if refused.headers["X-RateLimit-Scope"] != "user":
+        return False
+    known = [call for call in calls if call.answered <= refused.sent]
+    told = [call for call in known if _window(call) == _window(refused)]
+    ends = (call.answered + float(call.headers["X-RateLimit-Reset-After"]) for call in told)
+    if not known or any(end <= refused.sent for end in ends):
+        return False
+    room = min(map(_remaining, told), default=int(known[-1].headers["X-RateLimit-Limit"]))
+    under_way = [c for c in calls if c.answered > refused.sent and c.sent < refused.answered]
+    return sum(c.status == 200 and _window(c) == _window(refused) for c in under_way) >= room
+
+
+@asynccontextmanager
+async def _open_nodes(platform, directory):
+    async with AsyncExitStack() as stack:
+        # On a stalled machine a node would take Redis for lost, and count alone.
+        stack.enter_context(pytest.MonkeyPatch.context()).setattr(limits, "_REDIS_SECONDS", 60)
+        urls = []
+        for name in ("first", "second"):
+            changes = {"bucket_factor": 1, "chat_timeout": 60, "replica_patience": 30}
+            settings = platform.settings.model_copy(update=changes | {"data_dir": directory / name})
+            app = web.Application()
+            app.add_subapp("/api", (await stack.enter_async_context(open_api(settings))).app)
+            server = await stack.enter_async_context(TestServer(app))
+            urls.append(f"http://127.0.0.1:{server.port}")
+        yield urls
+
+
+async def _flood(platform, nodes, program, factor):
+    """The calls to the bucket, in the order of their answers."""
+    server = await platform.server()
+    application = await platform.bot(server)
+    await platform.registry.set_limits(
+        application.id, actor="test", bucket_factor=factor, requests_per_second=10 * _CALLS
+    )
+    path = f"/channels/{server.channel_id}/messages"
+    await platform.chat("POST", path, {"user_id": server.owner_id, "content": "hello"})
+    async with open_balancer(platform.http, nodes) as (url, exchanges):
+        settings = {"SHARDLINE_URL": url, "SHARDLINE_TOKEN": application.token}
+        async with BotProcess(program, settings, str(server.channel_id), str(_CALLS)) as bot:
+            assert await asyncio.wait_for(bot.ended(), 120) == 0
+            assert bot.lines == ["hello"] * _CALLS
+    return [exchange for exchange in exchanges if exchange.path.endswith(path)]
+
+
+async def _floods(platform, nodes, library, program):
+    for factor in _FACTORS:
+        calls, limit = await _flood(platform, nodes, program, factor), Bucket.HISTORY.limit * factor
+        admitted = [call for call in calls if call.status == 200]
+        refused = [call for call in calls if call.status == 429]
+        seconds = calls[-1].answered - calls[0].sent
+        print(f"{library}: {len(refused)} answers of 429 in {seconds:.1f} s, at {limit} a window")
+
+        assert (len(admitted), len(calls)) == (_CALLS, _CALLS + len(refused))
+        assert [call for call in refused if not _is_announced(call, calls)] == []
+        assert {call.node for call in admitted} == set(nodes)
+        assert {call.headers["X-RateLimit-Limit"] for call in calls} == {str(limit)}
+        windows = defaultdict(list)
+        for call in admitted:
+            windows[round(float(_window(call)) * 1000)].append(_remaining(call))
+        # One count runs through both nodes, and no window opens before the last has ended.
+        for counts in windows.values():
+            assert sorted(counts) == list(range(limit - len(counts), limit))
+        for earlier, later in pairwise(sorted(windows)):
+            assert later - earlier >= Bucket.HISTORY.seconds * 1000
+        if any(0 in counts for counts in windows.values()):
+            return
+    pytest.fail("the limit never bound")
+
+
+@pytest.fixture(scope="module")
+async def runs(request, platform, tmp_path_factory):
+    async with in_own_task(_open_nodes(platform, tmp_path_factory.mktemp("nodes"))) as nodes:
+        build, run = partial(acting_bot, "floods"), partial(_floods, platform, nodes)
+        async with side_by_side(request, "library", build, run) as tasks:
+            yield tasks
+
+
+@pytest.mark.parametrize("library", ACTING_LIBRARIES)
+async def test_a_flood_gets_no_429_that_the_headers_had_not_announced(runs, library):
+    """A 429 is announced if the answers that the bot had when it sent the call foretold it.
+
+    It must come from the bucket, not from the global ceiling, and:
+
+    - the call went out before the `Reset-After` of any answer in its window had run out;
+    - the bot's other calls that were under way, and were admitted in that window, number at least
+      the lowest `Remaining` it had been told for the window, or else the `Limit` of an earlier one.
+    """
+    await runs[library]
+
+
+def _call(sent, status, remaining, scope="user"):
+    told = {"Limit": 2, "Remaining": remaining, "Reset": 9, "Reset-After": 9 - sent, "Scope": scope}
+    headers = {f"X-RateLimit-{name}": str(value) for name, value in told.items()}
+    return Exchange("/", "node", sent, sent + 1, status, headers)
+
+
+@pytest.mark.parametrize(
+    ("calls", "announced"),
+    [
+        pytest.param([_call(0, 200, 0), _call(2, 429, 0)], True, id="told of no room"),
+        pytest.param([_call(0, 200, 1), _call(2, 200, 0), _call(2, 429, 0)], True, id="overtaken"),
+        pytest.param([_call(0, 200, 1), _call(2, 429, 0)], False, id="told of room"),
+        pytest.param([_call(0, 200, 0), _call(11, 429, 0)], False, id="after the reset"),
+        pytest.param([_call(0, 200, 0), _call(2, 429, 0, "global")], False, id="global"),
+        pytest.param([_call(0, 429, 0)], False, id="told nothing"),
+    ],
+)
+def test_what_counts_as_announced(calls, announced):
+    assert _is_announced(calls[-1], calls) is announced
