@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from redis.exceptions import RedisError
 
+from shardline.connectors.batching import Batcher
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
-from shardline.gateway.batching import Batcher
 from shardline.gateway.commands import Identify, ProtocolError, Resume
 from shardline.gateway.cursor import Checkpoint, Membership
 from shardline.gateway.lanes import Lanes

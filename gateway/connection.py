@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 from aiohttp import WebSocketError, WSMsgType, web
 
+from shardline.connectors.addresses import client_address
 from shardline.gateway.admission import Admission, RefusedError
 from shardline.gateway.chunks import MemberChunks
 from shardline.gateway.commands import (
@@ -20,7 +21,7 @@ from shardline.gateway.commands import (
     Resume,
 )
 from shardline.gateway.link import Link
-from shardline.gateway.lobby import Lobby, client_address
+from shardline.gateway.lobby import Lobby
 from shardline.gateway.presence import Presences
 from shardline.gateway.protocol import HEARTBEAT_ACK, RECONNECT, Handshake, Protocol, read_query
 from shardline.gateway.roster import Roster
@@ -37,6 +38,8 @@ log = structlog.get_logger()
 
 _ENDS_SESSION = (1000, 1001)
 _MOST_WAITING_REQUESTS = 1000
+# Resumes wake together, and more would make a turn of the loop outlast the stores' deadlines.
+_RESUMES_AT_ONCE = 1000
 _LINGER_SECONDS = 1
 _SLOW_GOODBYE_SECONDS = 60
 
@@ -52,6 +55,7 @@ class Node:
     presences: Presences
     lobby: Lobby
     links: set[Link] = field(default_factory=set)
+    resuming: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_RESUMES_AT_ONCE))
 
 
 class _ReadOnlySocket(web.WebSocketResponse):
@@ -204,7 +208,8 @@ class _Connection:
 
     async def _resume(self, command: Resume) -> None:
         try:
-            session, end = await self._node.admission.resume(command, self._link)
+            async with self._node.resuming:
+                session, end = await self._node.admission.resume(command, self._link)
         except RefusedError as refusal:
             metrics.RESUMES.labels(str(refusal)).inc()
             self._refuse()

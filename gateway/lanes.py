@@ -10,7 +10,7 @@ from typing import Protocol
 
 import structlog
 
-from shardline.gateway.batching import Batcher
+from shardline.connectors.batching import Batcher
 from shardline.gateway.cursor import Item
 from shardline.gateway.history import History, LaneRecord, Stretch
 from shardline.gateway.settings import GatewaySettings

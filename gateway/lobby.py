@@ -1,33 +1,10 @@
 """Bounds on sockets that have not shown a token yet."""
 
-import ipaddress
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from shardline.gateway.link import Link
-from shardline.gateway.settings import Network
 from shardline.schemas.codes import CloseCode
 from shardline.telemetry import metrics
-
-_parsed = lru_cache(maxsize=1024)(ipaddress.ip_address)
-
-
-def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence[Network]) -> str:
-    """The nearest address that is not one of our proxies. An IPv6 host counts as its /64."""
-    hops = [hop.strip() for header in forwarded for hop in header.split(",")]
-    found = ""
-    for hop in (peer or "", *reversed(hops)):
-        try:
-            address = _parsed(hop)
-        except ValueError:
-            break
-        if isinstance(address, ipaddress.IPv6Address):
-            address = address.ipv4_mapped or address
-        found = str(address) if address.version == 4 else f"{int(address) >> 64:x}/64"
-        if not any(address in network for network in proxies):
-            break
-    return found
 
 
 class Lobby:

@@ -9,10 +9,10 @@ from itertools import islice
 import structlog
 from redis.exceptions import RedisError
 
+from shardline.connectors.batching import Batcher
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
 from shardline.gateway.backlog import Backlog
-from shardline.gateway.batching import Batcher
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.summaries import Save, Summaries, Summary

@@ -1,22 +1,26 @@
 """The gateway's settings. Their defaults are the platform's promises."""
 
-from ipaddress import IPv4Network, IPv6Network
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from shardline.connectors.addresses import COMMA_SEPARATED, ProxySettings
 from shardline.connectors.identify_limits import IdentifySettings
 from shardline.connectors.settings import ChatSettings, RedisSettings
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
-Network: TypeAlias = IPv4Network | IPv6Network
-
 _MEGABYTE = 1024 * 1024
 
 
 class GatewaySettings(
-    KafkaSettings, RegistrySettings, ChatSettings, RedisSettings, GatewayAddress, IdentifySettings
+    KafkaSettings,
+    RegistrySettings,
+    ChatSettings,
+    RedisSettings,
+    GatewayAddress,
+    IdentifySettings,
+    ProxySettings,
 ):
     heartbeat_interval: float = Field(41.25, gt=0, lt=60)
     """Seconds between a bot's heartbeats. discord.py reconnects after 60 s of silence."""
@@ -29,8 +33,6 @@ class GatewaySettings(
     sends at once: turning them away costs more than letting them wait."""
     unidentified_per_address: int = Field(2000, ge=1)
     """The same, from one address."""
-    trusted_proxies: tuple[Network, ...] = ()
-    """Addresses or networks, separated by commas, whose `X-Forwarded-For` is believed."""
     frames_per_minute: int = Field(120, ge=1)
     """Frames that a bot may send on one socket. One more closes it with 4008."""
     resume_window: float = Field(120, gt=0)
@@ -64,18 +66,11 @@ class GatewaySettings(
     """Seconds without an answer after which every session ends with op 9."""
     drain_seconds: float = Field(20, ge=0)
     """Seconds over which a stopping node tells its sessions to reconnect."""
-    home_groups: tuple[int, ...] = ()
+    home_groups: Annotated[tuple[int, ...], COMMA_SEPARATED] = ()
     """The numbers, separated by commas, of the `deliveries.N` topics that this node is the home
     of. Empty means all."""
     stray_seconds: float = Field(10, ge=0)
     """Seconds after READY at which a session of another home group is told to reconnect."""
-
-    @field_validator("trusted_proxies", "home_groups", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        if isinstance(value, str | int):
-            return [item.strip() for item in str(value).split(",") if item.strip()]
-        return value
 
     @model_validator(mode="after")
     def _groups_exist(self) -> Self:

@@ -1,15 +1,19 @@
 """What Redis holds of a session: enough for any node to rebuild it from the lane."""
 
+import contextlib
 import hashlib
 import hmac
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from redis.asyncio import Redis
+from redis.commands.core import AsyncScript
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from shardline.gateway.batching import Batcher
+from shardline.connectors.batching import Batcher
 from shardline.gateway.cursor import Checkpoint
 from shardline.registry.tokens import strip_prefix
 
@@ -98,6 +102,13 @@ def digest_token(session_id: str, token: str) -> bytes:
     return hashlib.sha256(f"{session_id}:{strip_prefix(token)}".encode()).digest()
 
 
+async def _patiently(script: AsyncScript, keys: list[str]) -> Any:
+    """A busy loop can miss the deadline by itself, and a failure sends every asker away."""
+    with contextlib.suppress(RedisTimeoutError):
+        return await script(keys)
+    return await script(keys)
+
+
 class Summaries:
     """Every method may raise `RedisError`."""
 
@@ -106,8 +117,8 @@ class Summaries:
         self._redis = redis
         self._prefix = f"{prefix}session:"
         self._save = redis.register_script(_SAVE)
-        self._loads = Batcher[str, bytes](redis.register_script(_LOAD))
-        self._claims = Batcher[str, int](redis.register_script(_CLAIM))
+        self._loads = Batcher[str, bytes](partial(_patiently, redis.register_script(_LOAD)))
+        self._claims = Batcher[str, int](partial(_patiently, redis.register_script(_CLAIM)))
 
     async def load(self, session_id: str) -> Summary | None:
         found = await self._loads.ask(self._prefix + session_id)

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 
 from redis.exceptions import RedisError
 
+from shardline.connectors.batching import Batcher
 from shardline.connectors.identify_limits import IdentifyLimits, Start
-from shardline.gateway.batching import Batcher
 from shardline.gateway.settings import GatewaySettings
 from shardline.registry.tokens import claimed_id, strip_prefix
 from shardline.telemetry import metrics

@@ -6,9 +6,9 @@ import ipaddress
 import pytest
 from redis.asyncio import Redis
 
+from shardline.connectors.addresses import client_address
 from shardline.connectors.identify_limits import IdentifyLimits, IdentifySettings
 from shardline.gateway import throttle
-from shardline.gateway.lobby import client_address
 from shardline.registry.tokens import make_token
 
 

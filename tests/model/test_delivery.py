@@ -90,7 +90,7 @@ def folder(tmp_path):
 
 def read(session, start, records, rebuild):
     """A session's numbered frames. Wherever `rebuild` says, it moves to a new cursor."""
-    cursor, frames = Cursor(session.bot, session.id, session.intents, session.shard, start), []
+    cursor, frames = Cursor(int(session.bot), session.id, session.intents, session.shard, start), []
     for record in records[start.offset :]:
         for item in record.items:
             if any(
@@ -103,7 +103,7 @@ def read(session, start, records, rebuild):
         checkpoint = cursor.checkpoint()
         if rebuild(checkpoint):
             stored = msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint)
-            cursor = Cursor(session.bot, session.id, session.intents, session.shard, stored)
+            cursor = Cursor(int(session.bot), session.id, session.intents, session.shard, stored)
     return frames
 
 

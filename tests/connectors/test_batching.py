@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from shardline.gateway.batching import Batcher
+from shardline.connectors.batching import Batcher
 
 
 class Store:

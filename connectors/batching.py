@@ -1,4 +1,4 @@
-"""Many sockets' questions to one store, asked together."""
+"""Many callers' questions to one store, asked together."""
 
 import asyncio
 from collections import deque

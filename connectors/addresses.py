@@ -1,0 +1,46 @@
+"""Who is calling, when there are proxies in front."""
+
+import ipaddress
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str | int):
+        return [item.strip() for item in str(value).split(",") if item.strip()]
+    return value
+
+
+COMMA_SEPARATED = BeforeValidator(_split)
+
+
+class ProxySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    trusted_proxies: Annotated[tuple[Network, ...], COMMA_SEPARATED] = ()
+    """Addresses or networks, separated by commas, whose `X-Forwarded-For` is believed."""
+
+
+_parsed = lru_cache(maxsize=1024)(ipaddress.ip_address)
+
+
+def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence[Network]) -> str:
+    """The nearest address that is not one of our proxies. An IPv6 host counts as its /64."""
+    hops = [hop.strip() for header in forwarded for hop in header.split(",")]
+    found = ""
+    for hop in (peer or "", *reversed(hops)):
+        try:
+            address = _parsed(hop)
+        except ValueError:
+            break
+        if isinstance(address, ipaddress.IPv6Address):
+            address = address.ipv4_mapped or address
+        found = str(address) if address.version == 4 else f"{int(address) >> 64:x}/64"
+        if not any(address in network for network in proxies):
+            break
+    return found
