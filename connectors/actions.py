@@ -1,25 +1,29 @@
-"""The client of the chat service's action API, which `action-api.json` describes."""
+"""The client of the chat service's action API, whose operations are the rows of `operations.py`."""
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Self
+from urllib.parse import quote, urlencode
 
 import aiohttp
 from msgspec import Struct
+from yarl import URL
 
+from shardline.connectors import operations
+from shardline.connectors.operations import Action
 from shardline.connectors.settings import ChatSettings
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import MalformedError, ShardlineError
 from shardline.schemas.json_text import Payload
 from shardline.schemas.limits import MEMBERS_PER_CHUNK
-from shardline.schemas.objects import MEMBER, MESSAGE, PRESENCE
-from shardline.schemas.shape import Shape, default, many, required, timestamp
+from shardline.schemas.shape import Rule
 
 BOT_HEADER = "Shardline-Bot-Id"
 KEY_HEADER = "Idempotency-Key"
+REASON_HEADER = "X-Audit-Log-Reason"
 KEY_FORM = re.compile(r"[!-~]{1,128}")
 
 ANSWER_BYTES = 8 * 1024 * 1024
@@ -28,12 +32,6 @@ CONNECTIONS = 100
 _IDLE_SECONDS = 4
 _MESSAGE_CHARACTERS = 300
 
-# An installation is tied to its membership by `joined_at`, so here no default may stand in.
-_NEW_MEMBER = Shape(MEMBER, joined_at=required(timestamp))
-_PAGE = Shape(
-    members=required(many(MEMBER, MEMBERS_PER_CHUNK)),
-    presences=default(many(PRESENCE, MEMBERS_PER_CHUNK), ()),
-)
 # These 4xx answers are about Shardline's secret or pace, not about the action.
 _PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
 
@@ -89,6 +87,38 @@ class ActionClient:
     async def __aexit__(self, *_exc: object) -> None:
         await self._session.close()
 
+    async def perform(
+        self,
+        action: Action,
+        where: Mapping[str, int | str | None],
+        form: Any = None,
+        *,
+        bot_id: int | None = None,
+        key: str | None = None,
+        reason: str | None = None,
+    ) -> Any:
+        """`where` fills the path. With no `server_id` in it, a channel is a direct one."""
+        direct = action.direct and where.get("server_id") is None
+        steps = {name: quote(str(value), safe="") for name, value in where.items()}
+        path = action.paths[direct].format_map(steps)
+        if action.method == "GET" and form:
+            given = {k: str(v).lower() if type(v) is bool else v for k, v in form.items()}
+            path, form = f"{path}?{urlencode(given)}", None
+        body = None if action.method == "GET" else form
+        raw = await self._call(action.method, path, body, bot_id, key, reason)
+        return None if action.answer is None else _checked(action.answer, raw)
+
+    async def get_server(self, server_id: int) -> Payload:
+        """With its roles."""
+        server: Payload = await self.perform(operations.GET_SERVER, {"server_id": server_id})
+        if server["id"] != str(server_id):
+            raise malformed("it is another server")
+        return server
+
+    async def servers_of(self, user_id: int) -> list[Payload]:
+        """Each with its `id` and `name`."""
+        return list(await self.perform(operations.LIST_USER_SERVERS, {"user_id": user_id}))
+
     async def send_message(
         self,
         bot_id: int,
@@ -98,12 +128,12 @@ class ActionClient:
         idempotency_key: str,
     ) -> Payload:
         """With no `server_id`, the chat takes it only in one of the bot's direct channels."""
-        place = "/direct-channels" if server_id is None else f"/servers/{server_id}/channels"
-        path = f"{place}/{channel_id}/messages"
-        raw = await self._call("POST", path, message, bot_id, idempotency_key)
-        sent = _checked(MESSAGE, raw)
+        where = {"server_id": server_id, "channel_id": channel_id}
+        sent: Payload = await self.perform(
+            operations.SEND_MESSAGE, where, message, bot_id=bot_id, key=idempotency_key
+        )
         if sent["channel_id"] != str(channel_id) or sent["author"]["id"] != str(bot_id):
-            raise _malformed("the message has another channel or author")
+            raise malformed("the message has another channel or author")
         if server_id is None:
             sent.pop("guild_id", None)
             sent.pop("member", None)
@@ -114,13 +144,14 @@ class ActionClient:
     async def get_member(self, server_id: int, user_id: int) -> Payload | None:
         """None if the user is not a member. An unknown server is a refusal."""
         try:
-            raw = await self._call("GET", f"/servers/{server_id}/members/{user_id}")
+            where = {"server_id": server_id, "user_id": user_id}
+            member = await self.perform(operations.GET_MEMBER, where)
         except ChatRefusedError as refusal:
             # Without the code, a 404 may come from a proxy or a wrong `chat_url`.
             if (refusal.status, refusal.code) == (HTTPStatus.NOT_FOUND, ErrorCode.UNKNOWN_MEMBER):
                 return None
             raise
-        return _member(MEMBER, raw, user_id)
+        return _member(member, user_id)
 
     async def list_members(
         self,
@@ -141,14 +172,13 @@ class ActionClient:
             search["query"] = query
         if user_ids is not None:
             search["user_ids"] = [str(user_id) for user_id in user_ids]
-        raw = await self._call("POST", f"/servers/{server_id}/members/search", search)
-        page = _checked(_PAGE, raw)
+        page = await self.perform(operations.LIST_MEMBERS, {"server_id": server_id}, search)
         ids = [int(member["user"]["id"]) for member in page["members"]]
         # A caller that pages on from the last id would never end if `after` were ignored.
         if len(ids) > limit or ids != sorted(set(ids)) or (ids and ids[0] <= after):
-            raise _malformed("members: expected at most `limit`, with ids rising from `after`")
+            raise malformed("members: expected at most `limit`, with ids rising from `after`")
         if user_ids is not None and not set(ids) <= set(user_ids):
-            raise _malformed("members: expected only those in `user_ids`")
+            raise malformed("members: expected only those in `user_ids`")
         shown = set(ids) if presences else set()
         return MemberPage(
             page["members"],
@@ -161,33 +191,36 @@ class ActionClient:
         """Make the bot's member and managed role, or set that role's bits. Gives the member."""
         bot_id = int(user["id"])
         body = {"user": user | {"id": str(bot_id), "bot": True}, "permissions": f"{permissions:d}"}
-        path = f"/servers/{server_id}/bots/{bot_id}"
-        raw = await self._call("PUT", path, body, key=idempotency_key)
-        return _member(_NEW_MEMBER, raw, bot_id)
+        where = {"server_id": server_id, "bot_id": bot_id}
+        member = await self.perform(operations.ADD_BOT, where, body, key=idempotency_key)
+        return _member(member, bot_id)
 
     async def remove_bot(self, server_id: int, bot_id: int, idempotency_key: str) -> None:
         """Remove the bot's member and managed role. It is no fault if they are gone."""
         try:
-            await self._call("DELETE", f"/servers/{server_id}/bots/{bot_id}", key=idempotency_key)
+            where = {"server_id": server_id, "bot_id": bot_id}
+            await self.perform(operations.REMOVE_BOT, where, key=idempotency_key)
         except ChatRefusedError as refusal:
             if refusal.code not in (ErrorCode.UNKNOWN_GUILD, ErrorCode.UNKNOWN_MEMBER):
                 raise
 
     async def request_snapshot(self, server_id: int, idempotency_key: str) -> None:
         """The snapshot comes later, through `commits`."""
-        await self._call("POST", f"/servers/{server_id}/snapshots", key=idempotency_key)
+        where = {"server_id": server_id}
+        await self.perform(operations.REQUEST_SNAPSHOT, where, key=idempotency_key)
 
     async def set_presence(self, bot_id: int, presence: Payload) -> None:
         """`presence` has `status` and `activities`."""
-        await self._call("PUT", "/presence", presence, bot_id)
+        await self.perform(operations.SET_PRESENCE, {}, presence, bot_id=bot_id)
 
     async def _call(
         self,
         method: str,
         path: str,
-        body: Payload | None = None,
-        bot_id: int | None = None,
-        key: str | None = None,
+        body: Any,
+        bot_id: int | None,
+        key: str | None,
+        reason: str | None,
     ) -> bytes:
         headers = {"Authorization": self._authorization, "Accept": "application/json"}
         if body is not None:
@@ -196,10 +229,13 @@ class ActionClient:
             headers[BOT_HEADER] = str(bot_id)
         if key is not None:
             headers[KEY_HEADER] = _fit_for_header(key)
+        if reason:
+            headers[REASON_HEADER] = quote(reason, safe="")
+        url = URL(self._base + path, encoded=True)
         data = None if body is None else json_text.encode(body)
         try:
             async with self._session.request(
-                method, self._base + path, data=data, headers=headers, allow_redirects=False
+                method, url, data=data, headers=headers, allow_redirects=False
             ) as response:
                 status, raw = response.status, await _read(response)
         except TimeoutError:
@@ -208,8 +244,8 @@ class ActionClient:
             ) from None
         except aiohttp.ClientError as error:
             # The cause is dropped because it holds the request's headers, and so the secret.
-            reason = _one_line(str(error)) or type(error).__name__
-            raise ChatUnavailableError(f"cannot reach the chat service: {reason}") from None
+            cause = _one_line(str(error)) or type(error).__name__
+            raise ChatUnavailableError(f"cannot reach the chat service: {cause}") from None
         if not 200 <= status < 300:
             raise _failure(status, raw)
         return raw
@@ -227,7 +263,7 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
     async for chunk in response.content.iter_chunked(64 * 1024):
         raw += chunk
         if len(raw) > ANSWER_BYTES:
-            raise _malformed(f"it is larger than {ANSWER_BYTES:,} bytes")
+            raise malformed(f"it is larger than {ANSWER_BYTES:,} bytes")
     return bytes(raw)
 
 
@@ -258,19 +294,18 @@ def _one_line(text: str) -> str:
     return " ".join("".join(printable).split())
 
 
-def _checked(shape: Shape, raw: bytes) -> Payload:
+def _checked(shape: Rule, raw: bytes) -> Any:
     try:
         return shape(json_text.decode(raw))
     except MalformedError as error:
-        raise _malformed(str(error)) from None
+        raise malformed(str(error)) from None
 
 
-def _member(shape: Shape, raw: bytes, user_id: int) -> Payload:
-    member = _checked(shape, raw)
+def _member(member: Payload, user_id: int) -> Payload:
     if member["user"]["id"] != str(user_id):
-        raise _malformed("the member is another user")
+        raise malformed("the member is another user")
     return member
 
 
-def _malformed(reason: str) -> ChatUnavailableError:
+def malformed(reason: str) -> ChatUnavailableError:
     return ChatUnavailableError(f"the chat service's answer is malformed: {reason}")

@@ -1,21 +1,41 @@
-"""The action API: what Shardline asks of the sandbox, as `connectors/action-api.json` has it."""
+"""The action API: what the sandbox does for each row of `connectors/operations.py`."""
 
-from shardline.sandbox import bots, forms, members, messages, presences, servers
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from shardline.connectors import operations as op
+from shardline.sandbox import (
+    audit,
+    bots,
+    channels,
+    emojis,
+    history,
+    invites,
+    layout,
+    members,
+    messages,
+    moderation,
+    polls,
+    presences,
+    reactions,
+    roles,
+    search,
+    servers,
+    threads,
+    users,
+    webhooks,
+)
 from shardline.sandbox.refusals import invalid
-from shardline.sandbox.routing import Route
+from shardline.sandbox.routing import UPLOAD_BYTES, Route
 from shardline.sandbox.store import Transaction
 from shardline.schemas.json_text import Payload
 
 
-def _send_message(
-    tx: Transaction, channel_id: int, bot_id: int, form: Payload, server_id: int | None = None
-) -> Payload:
-    return messages.post_as_bot(tx, server_id, channel_id, bot_id, form)
-
-
 def _list_members(tx: Transaction, server_id: int, form: Payload) -> Payload:
+    only = list(map(int, form["user_ids"])) if "user_ids" in form else None
     found = members.search(
-        tx, server_id, form["after"], form["limit"], form["query"], form["user_ids"]
+        tx, server_id, int(form["after"]), form["limit"], form.get("query"), only
     )
     shown = [int(member["user"]["id"]) for member in found] if form["presences"] else []
     return {"members": found, "presences": presences.of_users(tx, shown)}
@@ -31,16 +51,98 @@ def _set_presence(tx: Transaction, bot_id: int, form: Payload) -> None:
     presences.change(tx, bot_id, form["status"], form["activities"])
 
 
-_IN_SERVER = "/servers/{server_id}/channels/{channel_id}/messages"
-_DIRECT = "/direct-channels/{channel_id}/messages"
+def _open_direct(tx: Transaction, bot_id: int, form: Payload) -> Payload:
+    return channels.open_direct(tx, int(form["recipient_id"]), bot_id)
 
-ROUTES = (
-    Route("POST", _IN_SERVER, _send_message, forms.DRAFT, as_bot=True, keyed=True),
-    Route("POST", _DIRECT, _send_message, forms.DRAFT, as_bot=True, keyed=True),
-    Route("POST", "/servers/{server_id}/members/search", _list_members, forms.MEMBER_SEARCH),
-    Route("GET", "/servers/{server_id}/members/{user_id}", members.get),
-    Route("PUT", "/servers/{server_id}/bots/{bot_id}", _add_bot, forms.BOT, keyed=True),
-    Route("DELETE", "/servers/{server_id}/bots/{bot_id}", bots.remove, status=204, keyed=True),
-    Route("POST", "/servers/{server_id}/snapshots", servers.send_snapshot, status=202, keyed=True),
-    Route("PUT", "/presence", _set_presence, forms.PRESENCE, status=204, as_bot=True),
+
+_ACTS: dict[op.Action, Callable[..., Any]] = {
+    op.ADD_BOT: _add_bot,
+    op.REMOVE_BOT: bots.remove,
+    op.REQUEST_SNAPSHOT: servers.send_snapshot,
+    op.SET_PRESENCE: _set_presence,
+    op.GET_SERVER: servers.whole,
+    op.EDIT_SERVER: servers.edit,
+    op.LIST_AUDIT: audit.page,
+    op.GET_CHANNEL: layout.show,
+    op.LIST_CHANNELS: layout.of_server,
+    op.CREATE_CHANNEL: layout.create,
+    op.ORDER_CHANNELS: layout.order,
+    op.EDIT_CHANNEL: layout.edit,
+    op.DELETE_CHANNEL: layout.delete,
+    op.SET_OVERWRITE: layout.set_overwrite,
+    op.DELETE_OVERWRITE: layout.set_overwrite,
+    op.FOLLOW_CHANNEL: webhooks.follow,
+    op.TYPE: messages.start_typing,
+    op.SEND_MESSAGE: messages.post_as_bot,
+    op.LIST_MESSAGES: history.page,
+    op.GET_MESSAGE: history.shown,
+    op.EDIT_MESSAGE: messages.edit,
+    op.DELETE_MESSAGE: history.delete,
+    op.DELETE_MESSAGES: history.delete_many,
+    op.CROSSPOST: webhooks.crosspost,
+    op.SEARCH_MESSAGES: search.find,
+    op.LIST_PINS: history.pins,
+    op.PIN: partial(history.set_pinned, pinned=True),
+    op.UNPIN: partial(history.set_pinned, pinned=False),
+    op.LIST_VOTERS: polls.voters,
+    op.END_POLL: polls.end,
+    op.REACT: reactions.add,
+    op.LIST_REACTORS: reactions.reactors,
+    op.UNREACT: reactions.remove,
+    op.CLEAR_EMOJI: reactions.clear_emoji,
+    op.CLEAR_REACTIONS: reactions.clear,
+    op.CREATE_THREAD: messages.open_thread,
+    op.EDIT_THREAD: threads.edit,
+    op.SEARCH_THREADS: threads.search,
+    op.LIST_THREAD_MEMBERS: threads.member_page,
+    op.JOIN_THREAD: threads.add_member,
+    op.LEAVE_THREAD: threads.remove_member,
+    op.GET_MEMBER: members.get,
+    op.LIST_MEMBERS: _list_members,
+    op.EDIT_MEMBER: members.edit,
+    op.KICK: moderation.kick,
+    op.COUNT_IDLE: moderation.count_idle,
+    op.PRUNE: moderation.prune,
+    op.LIST_BANS: moderation.bans,
+    op.GET_BAN: moderation.get_ban,
+    op.BAN: moderation.ban,
+    op.UNBAN: moderation.unban,
+    op.CREATE_ROLE: roles.add,
+    op.ORDER_ROLES: roles.order,
+    op.EDIT_ROLE: roles.edit,
+    op.DELETE_ROLE: roles.delete,
+    op.COUNT_ROLES: roles.counts,
+    op.LIST_INVITES: invites.of_server,
+    op.CREATE_INVITE: invites.create,
+    op.GET_INVITE: invites.get,
+    op.DELETE_INVITE: invites.delete,
+    op.GET_INVITEES: invites.invitees,
+    op.SET_INVITEES: invites.set_invitees,
+    op.CREATE_EMOJI: emojis.create,
+    op.EDIT_EMOJI: emojis.edit,
+    op.DELETE_EMOJI: emojis.delete,
+    op.LIST_BOT_EMOJIS: emojis.of_bot,
+    op.CREATE_BOT_EMOJI: emojis.create,
+    op.EDIT_BOT_EMOJI: emojis.edit,
+    op.DELETE_BOT_EMOJI: emojis.delete,
+    op.LIST_WEBHOOKS: webhooks.of_server,
+    op.CREATE_WEBHOOK: webhooks.create,
+    op.GET_WEBHOOK: webhooks.get,
+    op.EDIT_WEBHOOK: webhooks.edit,
+    op.DELETE_WEBHOOK: webhooks.delete,
+    op.EXECUTE_WEBHOOK: webhooks.execute,
+    op.GET_WEBHOOK_MESSAGE: webhooks.get_message,
+    op.EDIT_WEBHOOK_MESSAGE: webhooks.edit_message,
+    op.DELETE_WEBHOOK_MESSAGE: webhooks.delete_message,
+    op.GET_USER: users.get,
+    op.LIST_USER_SERVERS: servers.of_user,
+    op.OPEN_DIRECT: _open_direct,
+    op.EDIT_BOT: bots.edit,
+    op.SET_BOT_ICON: bots.set_icon,
+}
+
+ROUTES = tuple(
+    Route(a.method, path, _ACTS[a], a.form, a.status, a.as_bot, a.keyed, UPLOAD_BYTES)
+    for a in op.ACTIONS
+    for path in a.paths
 )

@@ -1,6 +1,6 @@
 """What an installation is in the chat: a member, and a role that holds its permissions."""
 
-from shardline.sandbox import members, roles, users
+from shardline.sandbox import files, members, roles, users
 from shardline.sandbox.refusals import conflict
 from shardline.sandbox.store import Transaction
 from shardline.schemas.json_text import Payload
@@ -8,7 +8,7 @@ from shardline.schemas.json_text import Payload
 
 def add(tx: Transaction, server_id: int, user: Payload, permissions: int) -> Payload:
     """Gives the bot's member. One that is a member already keeps its `joined_at`."""
-    bot = user | {"bot": True}
+    bot = (users.find(tx, int(user["id"])) or {}) | user | {"bot": True}
     _remember(tx, bot)
     role = roles.of_bot(tx, server_id, int(bot["id"]))
     granted = {"permissions": str(permissions)}
@@ -25,6 +25,20 @@ def remove(tx: Transaction, server_id: int, bot_id: int) -> None:
     member = members.find(tx, server_id, bot_id)
     if member is not None and member["user"].get("bot"):
         members.remove(tx, server_id, bot_id)
+
+
+def edit(tx: Transaction, bot_id: int, form: Payload) -> Payload:
+    bot = (users.find(tx, bot_id) or {"id": str(bot_id)}) | {
+        "username": form["username"],
+        "bot": True,
+    }
+    bot |= files.store_images(tx, form, avatar=f"avatars/{bot_id}", banner=f"banners/{bot_id}")
+    _remember(tx, bot)
+    return bot
+
+
+def set_icon(tx: Transaction, bot_id: int, form: Payload) -> Payload:
+    return {"hash": files.store_images(tx, form, icon=f"app-icons/{bot_id}").get("icon")}
 
 
 def _remember(tx: Transaction, bot: Payload) -> None:

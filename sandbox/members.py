@@ -1,12 +1,12 @@
-"""Who is in a server, and who is banned from it."""
+"""Who is in a server."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from shardline.sandbox import roles, users
-from shardline.sandbox.refusals import USER_BANNED, forbidden, unknown
+from shardline.sandbox import audit, files, roles
+from shardline.sandbox.refusals import forbidden, invalid, unknown
 from shardline.sandbox.store import Transaction
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.ids import now_ms
@@ -73,8 +73,8 @@ def servers_of(tx: Transaction, user_id: int) -> list[int]:
 def insert(tx: Transaction, server_id: int, user: Payload, role_ids: Sequence[str] = ()) -> Payload:
     """Announces nothing."""
     user_id = int(user["id"])
-    if _is_banned(tx, server_id, user_id):
-        raise forbidden(f"user {user_id} is banned from server {server_id}", USER_BANNED)
+    if is_banned(tx, server_id, user_id):
+        raise forbidden(f"user {user_id} is banned from server {server_id}", ErrorCode.USER_BANNED)
     # Shardline tells memberships apart by this time, so it rises even if the clock does not.
     last = tx.value("SELECT last_joined_at FROM users WHERE id = ?", user_id)
     joined_at = max(now_ms(), last + 1)
@@ -101,26 +101,49 @@ def remove(tx: Transaction, server_id: int, user_id: int) -> None:
     if tx.value(owner, server_id) == str(user_id):
         raise forbidden("a server's owner cannot be removed", ErrorCode.MISSING_PERMISSIONS)
     tx.execute("DELETE FROM members WHERE server_id = ? AND user_id = ?", server_id, user_id)
+    sql = (
+        "DELETE FROM thread_members WHERE user_id = ?"
+        " AND thread_id IN (SELECT id FROM channels WHERE server_id = ?)"
+    )
+    tx.execute(sql, user_id, server_id)
     tx.announce(server_id, "GUILD_MEMBER_REMOVE", {"user": member["user"]})
     roles.delete_managed(tx, server_id, user_id)
 
 
-def ban(tx: Transaction, server_id: int, user_id: int) -> None:
-    user = users.get(tx, user_id)
-    if not _is_banned(tx, server_id, user_id):
-        tx.execute("INSERT INTO bans (server_id, user_id) VALUES (?, ?)", server_id, user_id)
-        tx.announce(server_id, "GUILD_BAN_ADD", {"user": user})
-    if find(tx, server_id, user_id) is not None:
-        remove(tx, server_id, user_id)
+def edit(tx: Transaction, server_id: int, user_id: int, form: Payload) -> Payload:
+    before, fields = get(tx, server_id, user_id), dict(form)
+    if fields.pop("channel_id", None) is not None:
+        raise invalid("the member is not connected to voice", ErrorCode.NOT_IN_VOICE)
+    removed = fields.pop("remove_roles", ())
+    wanted = dict.fromkeys((*fields.pop("roles", before["roles"]), *fields.pop("add_roles", ())))
+    held = [roles.get(tx, server_id, int(id_))["id"] for id_ in wanted if id_ not in removed]
+    folder = f"guilds/{server_id}/users/{user_id}"
+    fields |= files.store_images(tx, form, avatar=f"{folder}/avatars", banner=f"{folder}/banners")
+    after = before | fields | {"roles": held}
+    if after != before:
+        own = {name: value for name, value in after.items() if name != "user"}
+        sql = "UPDATE members SET payload = ? WHERE server_id = ? AND user_id = ?"
+        tx.execute(sql, own, server_id, user_id)
+        tx.announce(server_id, "GUILD_MEMBER_UPDATE", after)
+        _record_change(tx, server_id, before, after)
+    return after
 
 
-def unban(tx: Transaction, server_id: int, user_id: int) -> None:
-    if not _is_banned(tx, server_id, user_id):
-        raise unknown("ban", user_id)
-    tx.execute("DELETE FROM bans WHERE server_id = ? AND user_id = ?", server_id, user_id)
-    tx.announce(server_id, "GUILD_BAN_REMOVE", {"user": users.get(tx, user_id)})
+def _record_change(tx: Transaction, server_id: int, before: Payload, after: Payload) -> None:
+    user_id, names = (
+        int(after["user"]["id"]),
+        {r["id"]: r["name"] for r in roles.of_server(tx, server_id)},
+    )
+    moved = {
+        key: [{"id": id_, "name": names[id_]} for id_ in one["roles"] if id_ not in other["roles"]]
+        for key, one, other in (("$add", after, before), ("$remove", before, after))
+    }
+    if changed := {key: listed for key, listed in moved.items() if listed}:
+        audit.record(tx, server_id, audit.Kind.MEMBER_ROLES, user_id, after=changed)
+    if (rest := after | {"roles": before["roles"]}) != before:
+        audit.record(tx, server_id, audit.Kind.MEMBER_UPDATE, user_id, before, rest)
 
 
-def _is_banned(tx: Transaction, server_id: int, user_id: int) -> bool:
+def is_banned(tx: Transaction, server_id: int, user_id: int) -> bool:
     sql = "SELECT 1 FROM bans WHERE server_id = ? AND user_id = ?"
     return bool(tx.value(sql, server_id, user_id))

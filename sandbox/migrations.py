@@ -56,6 +56,48 @@ MIGRATIONS: list[str] = [
     CREATE INDEX answers_by_time ON answers (time);
     CREATE TABLE demo (payload TEXT NOT NULL);
     """,
+    """
+    ALTER TABLE bans ADD COLUMN reason TEXT;
+    ALTER TABLE messages ADD COLUMN pinned_at TEXT;
+    CREATE TABLE files (path TEXT PRIMARY KEY, content_type TEXT NOT NULL, data BLOB NOT NULL);
+    CREATE TABLE reactions (
+        message_id INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+        emoji TEXT NOT NULL,
+        user_id INTEGER NOT NULL REFERENCES users,
+        payload TEXT NOT NULL,
+        PRIMARY KEY (message_id, emoji, user_id)
+    );
+    CREATE TABLE votes (
+        message_id INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+        answer_id INTEGER NOT NULL,
+        user_id INTEGER NOT NULL REFERENCES users,
+        PRIMARY KEY (message_id, answer_id, user_id)
+    );
+    CREATE TABLE thread_members (
+        thread_id INTEGER NOT NULL REFERENCES channels ON DELETE CASCADE,
+        user_id INTEGER NOT NULL REFERENCES users,
+        joined_at TEXT NOT NULL,
+        PRIMARY KEY (thread_id, user_id)
+    );
+    CREATE TABLE invites (
+        code TEXT PRIMARY KEY,
+        channel_id INTEGER NOT NULL REFERENCES channels ON DELETE CASCADE,
+        payload TEXT NOT NULL
+    );
+    CREATE TABLE webhooks (
+        id INTEGER PRIMARY KEY,
+        channel_id INTEGER NOT NULL REFERENCES channels ON DELETE CASCADE,
+        payload TEXT NOT NULL
+    );
+    CREATE TABLE emojis (id INTEGER PRIMARY KEY, owner_id INTEGER NOT NULL, payload TEXT NOT NULL);
+    CREATE INDEX emojis_by_owner ON emojis (owner_id);
+    CREATE TABLE audit_entries (
+        id INTEGER PRIMARY KEY,
+        server_id INTEGER NOT NULL REFERENCES servers ON DELETE CASCADE,
+        payload TEXT NOT NULL
+    );
+    CREATE INDEX audit_by_server ON audit_entries (server_id, id);
+    """,
 ]
 
 

@@ -5,14 +5,8 @@ from http import HTTPStatus
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import ShardlineError
 
-USER_BANNED = 40007
-
-_UNKNOWN = {
-    "channel": ErrorCode.UNKNOWN_CHANNEL,
-    "server": ErrorCode.UNKNOWN_GUILD,
-    "member": ErrorCode.UNKNOWN_MEMBER,
-    "user": 10013,
-    "ban": 10026,
+_UNKNOWN = {"server": ErrorCode.UNKNOWN_GUILD} | {
+    code.name.removeprefix("UNKNOWN_").lower(): code for code in ErrorCode if "UNKNOWN" in code.name
 }
 
 
@@ -23,12 +17,19 @@ class RefusalError(ShardlineError):
         self.code = code
 
 
-def unknown(kind: str, id_: int) -> RefusalError:
+def unknown(kind: str, id_: int | str) -> RefusalError:
     return RefusalError(HTTPStatus.NOT_FOUND, f"there is no {kind} {id_}", _UNKNOWN[kind])
 
 
 def invalid(message: str, code: int = ErrorCode.INVALID_FORM_BODY) -> RefusalError:
     return RefusalError(HTTPStatus.BAD_REQUEST, message, code)
+
+
+def check_room(held: int, most: int, code: ErrorCode) -> None:
+    if held >= most:
+        raise invalid(
+            f"the limit of {most} {code.name.rpartition('_')[2].lower()} is reached", code
+        )
 
 
 def forbidden(message: str, code: int) -> RefusalError:

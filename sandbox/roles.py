@@ -1,7 +1,13 @@
 """Roles. @everyone has its server's id, and each bot has one that is managed."""
 
-from shardline.sandbox import channels
+from collections import Counter
+
+import msgspec
+
+from shardline.sandbox import audit, channels, files
+from shardline.sandbox.refusals import check_room, invalid, unknown
 from shardline.sandbox.store import Transaction
+from shardline.schemas.codes import ErrorCode
 from shardline.schemas.json_text import Payload
 
 
@@ -39,10 +45,84 @@ def update(tx: Transaction, server_id: int, role: Payload) -> None:
     tx.announce(server_id, "GUILD_ROLE_UPDATE", {"role": role})
 
 
+def get(tx: Transaction, server_id: int, role_id: int) -> Payload:
+    role = tx.payload(
+        "SELECT payload FROM roles WHERE server_id = ? AND id = ?", server_id, role_id
+    )
+    if role is None:
+        raise unknown("role", role_id)
+    return role
+
+
+def add(tx: Transaction, server_id: int, form: Payload) -> Payload:
+    check_room(len(of_server(tx, server_id)), 250, ErrorCode.TOO_MANY_ROLES)
+    role_id = tx.new_id()
+    role = create(
+        tx, server_id, {"id": str(role_id), "name": "new role"} | _fields(tx, role_id, form)
+    )
+    audit.record(tx, server_id, audit.Kind.ROLE_CREATE, role_id, after=role)
+    return role
+
+
+def edit(tx: Transaction, server_id: int, role_id: int, form: Payload) -> Payload:
+    before = get(tx, server_id, role_id)
+    after = (
+        before
+        | _fields(tx, role_id, form)
+        | ({"name": "@everyone"} if role_id == server_id else {})
+    )
+    update(tx, server_id, after)
+    audit.record(tx, server_id, audit.Kind.ROLE_UPDATE, role_id, before, after)
+    return after
+
+
+def _fields(tx: Transaction, role_id: int, form: Payload) -> Payload:
+    fields = form | files.store_images(tx, form, icon=f"role-icons/{role_id}")
+    if "colors" in form:
+        fields["color"] = form["colors"]["primary_color"]
+    elif "color" in form:
+        plain = dict.fromkeys(("secondary_color", "tertiary_color"))
+        fields["colors"] = {"primary_color": form["color"]} | plain
+    return fields
+
+
+def order(tx: Transaction, server_id: int, form: list[Payload]) -> list[Payload]:
+    for move in form:
+        role = get(tx, server_id, int(move["id"]))
+        if role | move != role and role["id"] != str(server_id):
+            update(tx, server_id, role | move)
+    return of_server(tx, server_id)
+
+
+def counts(tx: Transaction, server_id: int) -> list[Payload]:
+    held = tx.payloads("SELECT payload FROM members WHERE server_id = ?", server_id)
+    counted = Counter(role_id for member in held for role_id in member["roles"])
+    ids = (role["id"] for role in of_server(tx, server_id) if role["id"] != str(server_id))
+    return [{"id": role_id, "count": counted[role_id]} for role_id in ids]
+
+
+def delete(tx: Transaction, server_id: int, role_id: int) -> None:
+    role = get(tx, server_id, role_id)
+    if role.get("managed") or role_id == server_id:
+        raise invalid("this role cannot be deleted", ErrorCode.INVALID_ROLE)
+    sql = "SELECT user_id, payload FROM members WHERE server_id = ? AND instr(payload, ?)"
+    for user_id, raw in tx.execute(sql, server_id, role["id"]).fetchall():
+        member = msgspec.json.decode(raw)
+        member["roles"] = [each for each in member["roles"] if each != role["id"]]
+        sql = "UPDATE members SET payload = ? WHERE server_id = ? AND user_id = ?"
+        tx.execute(sql, member, server_id, user_id)
+    _drop(tx, server_id, role_id)
+    audit.record(tx, server_id, audit.Kind.ROLE_DELETE, role_id, before=role)
+
+
 def delete_managed(tx: Transaction, server_id: int, bot_id: int) -> None:
     """Call it once the bot, which is the role's only holder, has left."""
     role = of_bot(tx, server_id, bot_id)
     if role is not None:
-        tx.execute("DELETE FROM roles WHERE server_id = ? AND id = ?", server_id, int(role["id"]))
-        tx.announce(server_id, "GUILD_ROLE_DELETE", {"role_id": role["id"]})
-        channels.drop_overwrites(tx, server_id, int(role["id"]))
+        _drop(tx, server_id, int(role["id"]))
+
+
+def _drop(tx: Transaction, server_id: int, role_id: int) -> None:
+    tx.execute("DELETE FROM roles WHERE server_id = ? AND id = ?", server_id, role_id)
+    tx.announce(server_id, "GUILD_ROLE_DELETE", {"role_id": str(role_id)})
+    channels.drop_overwrites(tx, server_id, role_id)

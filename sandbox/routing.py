@@ -1,52 +1,61 @@
 """Serving a table of routes: the bearer token, parsing, one transaction each, and errors."""
 
 import hmac
+import inspect
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import SecretStr
 
-from shardline.connectors.actions import BOT_HEADER, KEY_FORM, KEY_HEADER
-from shardline.sandbox import idempotency, servers
-from shardline.sandbox.refusals import RefusalError, invalid
+from shardline.connectors.actions import BOT_HEADER, KEY_FORM, KEY_HEADER, REASON_HEADER
+from shardline.connectors.operations import DIRECT
+from shardline.sandbox import channels, history, idempotency, servers
+from shardline.sandbox.refusals import RefusalError, invalid, unknown
 from shardline.sandbox.store import Store, Transaction
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.ids import parse_id
 from shardline.schemas.json_text import Payload
-from shardline.schemas.shape import Shape
+from shardline.schemas.shape import Rule
 
 log = structlog.get_logger()
 
 # A message and the one that it replies to must fit in one commit.
 BODY_BYTES = 256 * 1024
+# Files and images are kept apart from commits, and come in base64.
+UPLOAD_BYTES = 40 * 1024 * 1024
 
 
 class Route(NamedTuple):
-    """`act` takes the transaction, then by name: the path's ids, `bot_id` and `form`.
+    """`act` takes the transaction, and those that it names of: the path's steps, `bot_id`, `form`,
+    and the `place` and `message` that the path leads to. It gives the answer's body, or None.
 
-    It runs only if the server that the path names exists. It gives the answer's body, or None.
+    It runs only if the server, channel and message in the path belong together.
     """
 
     method: str
     path: str
     act: Callable[..., Any]
-    form: Shape | None = None
+    form: Rule | None = None
     """Of the JSON body, or of a GET's query."""
     status: int = HTTPStatus.OK
     as_bot: bool = False
     """The request must name the acting bot."""
     keyed: bool = False
     """The request must have an idempotency key."""
+    most_bytes: int = BODY_BYTES
 
 
-def application(store: Store, token: SecretStr, routes: Iterable[Route]) -> web.Application:
+def application(
+    store: Store, token: SecretStr, routes: Iterable[Route], cdn_url: str | None = None
+) -> web.Application:
     expected = token.get_secret_value().encode()
 
     @web.middleware
@@ -61,35 +70,67 @@ def application(store: Store, token: SecretStr, routes: Iterable[Route]) -> web.
 
     app = web.Application(middlewares=[guard, _explain])
     for route in routes:
-        app.router.add_route(route.method, route.path, _handler(store, route))
+        app.router.add_route(route.method, route.path, _handler(store, route, cdn_url))
     return app
 
 
-def _handler(store: Store, route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _handler(store: Store, route: Route, cdn_url: str | None) -> Handler:
+    wanted = inspect.signature(route.act).parameters.keys()
+
     async def handle(request: web.Request) -> web.Response:
-        ids = {name: _id(name, value) for name, value in request.match_info.items()}
+        steps: Payload = {
+            name: _id(name, value) if name.endswith("_id") else value
+            for name, value in request.match_info.items()
+        }
+        named = request.headers.get(BOT_HEADER)
+        actor_id = _id(BOT_HEADER, named) if route.as_bot or named else None
         if route.as_bot:
-            ids["bot_id"] = _id(BOT_HEADER, request.headers.get(BOT_HEADER))
-        arguments: Payload = dict(ids)
+            steps["bot_id"] = actor_id
+        arguments = dict(steps)
         if route.form is not None:
-            given = dict(request.query) if route.method == "GET" else await _body(request)
+            reads = route.method == "GET"
+            given = dict(request.query) if reads else await _body(request, route.most_bytes)
             arguments["form"] = route.form(given)
         identity = None
         if route.keyed:
-            identity = " ".join([route.method, route.path, *map(str, ids.values()), _key(request)])
-        body = await store.run(_perform, route, arguments, identity)
-        return web.Response(status=route.status) if body is None else _json(route.status, body)
+            identity = " ".join(
+                [route.method, route.path, *map(str, steps.values()), _key(request)]
+            )
+        # The two APIs and the files are mounted side by side.
+        mount = request.url.parts[: -route.path.count("/") - 1]
+        files_at = cdn_url or str(request.url.with_path("/".join((*mount[1:], "cdn"))))
+        reason = unquote(request.headers.get(REASON_HEADER, ""))[:512] or None
+
+        def perform(tx: Transaction) -> Any:
+            def act() -> Any:
+                found = arguments | _locate(tx, route, steps)
+                return route.act(tx, **{name: found[name] for name in wanted if name in found})
+
+            tx.actor_id, tx.reason, tx.cdn_url = actor_id, reason, files_at.rstrip("/")
+            return act() if identity is None else idempotency.once(tx, identity, act)
+
+        body = await store.run(perform)
+        if body is None or route.status != HTTPStatus.OK:
+            return web.Response(status=route.status)
+        return _json(route.status, body)
 
     return handle
 
 
-def _perform(tx: Transaction, route: Route, arguments: Payload, identity: str | None) -> Any:
-    def act() -> Any:
-        if "server_id" in arguments:
-            servers.get(tx, arguments["server_id"])
-        return route.act(tx, **arguments)
-
-    return act() if identity is None else idempotency.once(tx, identity, act)
+def _locate(tx: Transaction, route: Route, steps: Payload) -> Payload:
+    server_id = steps.get("server_id")
+    if server_id is not None:
+        servers.get(tx, server_id)
+    if "channel_id" not in steps:
+        return {}
+    place = channels.get(tx, steps["channel_id"])
+    if place.server_id != server_id and (server_id is not None or route.path.startswith(DIRECT)):
+        raise unknown("channel", place.id)
+    if route.as_bot and place.server_id is None and place.bot_id != steps["bot_id"]:
+        raise unknown("channel", place.id)
+    if "message_id" not in steps:
+        return {"place": place}
+    return {"place": place, "message": history.get(tx, place, steps["message_id"])}
 
 
 def _id(name: str, written: str | None) -> int:
@@ -106,28 +147,26 @@ def _key(request: web.Request) -> str:
     return key
 
 
-async def _body(request: web.Request) -> Any:
+async def _body(request: web.Request, most_bytes: int) -> Any:
     if request.content_type != "application/json":
         status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
         raise RefusalError(status, "Content-Type must be application/json")
     try:
-        # The application that mounts the sandbox bounds this read.
-        raw = await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise _too_large() from None
+        # `read` has the bound of whichever application mounts the sandbox.
+        chunks, size = [], 0
+        while size <= most_bytes and (chunk := await request.content.readany()):
+            chunks.append(chunk)
+            size += len(chunk)
+        raw = b"".join(chunks) or await request.read()
     except web.RequestPayloadError:
         raise invalid("the body does not match its encoding", ErrorCode.INVALID_JSON) from None
-    if len(raw) > BODY_BYTES:
-        raise _too_large()
+    if len(raw) > most_bytes:
+        reason = f"the body is larger than {most_bytes:,} bytes"
+        raise RefusalError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason, ErrorCode.REQUEST_TOO_LARGE)
     try:
         return json_text.decode(raw)
     except MalformedError as error:
         raise invalid(f"cannot read the body: {error}", ErrorCode.INVALID_JSON) from None
-
-
-def _too_large() -> RefusalError:
-    reason = f"the body is larger than {BODY_BYTES:,} bytes"
-    return RefusalError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason, ErrorCode.REQUEST_TOO_LARGE)
 
 
 @web.middleware

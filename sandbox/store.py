@@ -29,6 +29,10 @@ class Transaction:
         self._connection = connection
         self.new_id = ids.next
         self.has_commits = False
+        self.actor_id: int | None = None
+        """The bot that acts, if one does. Only its changes reach the audit log."""
+        self.reason: str | None = None
+        self.cdn_url = ""
 
     def execute(self, sql: str, *parameters: Any) -> sqlite3.Cursor:
         values = [json_text.encode(p).decode() if type(p) is dict else p for p in parameters]

@@ -1,6 +1,20 @@
 """The test API: a script or a test acts as the sandbox's people."""
 
-from shardline.sandbox import channels, forms, members, messages, servers, users
+from shardline.connectors.operations import CREATE_ROLE, EDIT_MEMBER, ORDER_ROLES
+from shardline.sandbox import (
+    channels,
+    forms,
+    history,
+    members,
+    messages,
+    moderation,
+    polls,
+    reactions,
+    roles,
+    servers,
+    users,
+)
+from shardline.sandbox.channels import Place
 from shardline.sandbox.refusals import invalid
 from shardline.sandbox.routing import Route
 from shardline.sandbox.store import Transaction
@@ -41,17 +55,33 @@ def _post_message(tx: Transaction, channel_id: int, form: Payload) -> Payload:
 
 
 def _list_messages(tx: Transaction, channel_id: int, form: Payload) -> list[Payload]:
-    return messages.of_channel(tx, channel_id, form["after"], form["limit"])
+    return history.of_channel(tx, channel_id, form["after"], form["limit"])
 
+
+def _ban(tx: Transaction, server_id: int, user_id: int) -> None:
+    moderation.ban_one(tx, server_id, user_id, 0)
+
+
+def _react(tx: Transaction, place: Place, message: Payload, emoji: str, user_id: int) -> None:
+    users.get_person(tx, user_id)
+    reactions.add(tx, place, message, emoji, user_id, {"may_use_external": True})
+
+
+_MESSAGE = "/channels/{channel_id}/messages/{message_id}"
 
 ROUTES = (
+    Route("POST", "/servers/{server_id}/roles", roles.add, CREATE_ROLE.form),
+    Route("PATCH", "/servers/{server_id}/roles", roles.order, ORDER_ROLES.form),
+    Route("PATCH", "/servers/{server_id}/members/{user_id}", members.edit, EDIT_MEMBER.form),
+    Route("PUT", _MESSAGE + "/reactions/{emoji}/{user_id}", _react, status=204),
+    Route("PUT", _MESSAGE + "/answers/{answer_id}/{user_id}", polls.vote, status=204),
     Route("POST", "/users", _create_person, forms.PERSON),
     Route("POST", "/servers", _create_server, forms.SERVER),
     Route("POST", "/servers/{server_id}/channels", _create_channel, forms.CHANNEL),
     Route("POST", "/servers/{server_id}/members", _add_members, forms.JOINS),
     Route("DELETE", "/servers/{server_id}/members/{user_id}", members.remove, status=204),
-    Route("PUT", "/servers/{server_id}/bans/{user_id}", members.ban, status=204),
-    Route("DELETE", "/servers/{server_id}/bans/{user_id}", members.unban, status=204),
+    Route("PUT", "/servers/{server_id}/bans/{user_id}", _ban, status=204),
+    Route("DELETE", "/servers/{server_id}/bans/{user_id}", moderation.unban, status=204),
     Route("POST", "/direct-channels", _open_direct_channel, forms.DIRECT_CHANNEL),
     Route("POST", "/channels/{channel_id}/messages", _post_message, forms.PERSONS_DRAFT),
     Route("GET", "/channels/{channel_id}/messages", _list_messages, forms.MESSAGE_PAGE),

@@ -13,6 +13,7 @@ from shardline.schemas.shape import (
     bits,
     boolean,
     default,
+    described,
     integer,
     many,
     nullable,
@@ -268,6 +269,7 @@ _EMBED = Shape(
 )
 
 
+@described(type="array", items=OBJECT)
 def _components(value: Any) -> list[Payload]:
     """Check a tree of components, and number those without an id as Discord does."""
     found: list[Payload] = []
@@ -303,6 +305,7 @@ _MESSAGE_BODY = Shape(
 )
 
 
+@described(type="object")
 def _referenced(value: Any) -> Payload:
     return MESSAGE(value)
 

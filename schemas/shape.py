@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.ids import LARGEST_ID, parse_id
@@ -16,6 +16,8 @@ from shardline.schemas.json_text import Payload
 
 Rule: TypeAlias = Callable[[Any], Any]
 """Gives a value's wire form, or raises `MisfitError`."""
+
+R = TypeVar("R", bound=Rule)
 
 _REQUIRED, _OMITTED, _OMITTED_OR_NULL = object(), object(), object()
 _PLAIN_ID = re.compile(r"[1-8][0-9]{0,18}").fullmatch
@@ -39,6 +41,24 @@ class MisfitError(MalformedError):
 class Field(NamedTuple):
     rule: Rule
     absent: Any
+
+    @property
+    def is_required(self) -> bool:
+        return self.absent is _REQUIRED
+
+    @property
+    def keeps_null(self) -> bool:
+        return self.absent is _OMITTED_OR_NULL
+
+
+def described(**keywords: Any) -> Callable[[R], R]:
+    """Gives a rule its JSON Schema, for documents. `items` and `like` name other rules."""
+
+    def note(rule: R) -> R:
+        vars(rule)["keywords"] = keywords
+        return rule
+
+    return note
 
 
 def required(rule: Rule) -> Field:
@@ -112,6 +132,7 @@ class Shape:
 
 
 def many(rule: Rule, most: int | None = None) -> Rule:
+    @described(type="array", items=rule, maxItems=most)
     def check(value: Any) -> list[Any]:
         # A default is a tuple, and a completed object may be checked again.
         if type(value) not in (list, tuple):
@@ -130,6 +151,7 @@ def many(rule: Rule, most: int | None = None) -> Rule:
 
 
 def one_of(choices: Collection[int] | Collection[str]) -> Rule:
+    @described(enum=sorted(choices))
     def check(value: Any) -> Any:
         if type(value) not in (int, str) or value not in choices:
             raise MisfitError(f"expected one of {', '.join(map(str, sorted(choices)))}")
@@ -138,6 +160,7 @@ def one_of(choices: Collection[int] | Collection[str]) -> Rule:
     return check
 
 
+@described(type="string", pattern="^[1-9][0-9]{0,18}$")
 def snowflake(value: Any) -> str:
     if type(value) is str and _PLAIN_ID(value):
         return value
@@ -147,6 +170,7 @@ def snowflake(value: Any) -> str:
     return str(parsed)
 
 
+@described(type="string", pattern="^[0-9]{1,19}$")
 def bits(value: Any) -> str:
     if value == "0" or (type(value) is int and value == 0):
         return "0"
@@ -156,30 +180,35 @@ def bits(value: Any) -> str:
     return str(parsed)
 
 
+@described(type="string")
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise MisfitError("expected a string")
     return value
 
 
+@described(type="boolean")
 def boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise MisfitError("expected true or false")
     return value
 
 
+@described(type="integer")
 def integer(value: Any) -> int:
     if type(value) is not int or not -(2**31) <= value < 2**31:
         raise MisfitError("expected a 32-bit integer")
     return value
 
 
+@described(type="integer")
 def seconds(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 2**35:
         raise MisfitError("expected whole seconds since 1970")
     return value
 
 
+@described(type="string", format="date-time")
 def timestamp(value: Any) -> str:
     try:
         moment = datetime.fromisoformat(text(value))

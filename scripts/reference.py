@@ -1,4 +1,6 @@
-"""Writes the reference tables in docs/ from the code. Run it with the project's Python.
+"""Writes the reference tables in docs/, and the action API's document, from the code.
+
+Run it with the project's Python.
 
 With --check it writes nothing, and exits 1 if a page is out of date.
 
@@ -10,6 +12,7 @@ markers in the page. Text outside the markers is left alone:
 """
 
 import argparse
+import json
 import re
 import sys
 from collections import defaultdict
@@ -19,6 +22,11 @@ from pathlib import Path
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Route
+from shardline.api.routes import FAMILIES, UNSUPPORTED
+from shardline.connectors.document import document
+from shardline.connectors.operations import ACTIONS
 from shardline.entitlement.intents import GATES, Gate
 from shardline.runtime.roles import ROLES, ProcessSettings
 from shardline.schemas import objects
@@ -31,6 +39,7 @@ from shardline.topics.catalogue import Catalogue
 from shardline.topics.settings import KafkaSettings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
+ACTION_DOCUMENT = DOCS.parent / "connectors" / "action-api.json"
 
 _OBJECTS = {
     "server": objects.SERVER,
@@ -182,10 +191,59 @@ def settings() -> str:
     )
 
 
+def routes() -> str:
+    def needs(route: Route) -> str:
+        return _code(names(Permission, route.permission))
+
+    return "\n\n".join(
+        f"### {family.capitalize()}\n\n"
+        + table(
+            ("route", "always needs", "bucket"),
+            ((f"`{r.method} {r.path}`", needs(r), f"`{r.bucket.id}`") for r in rows),
+        )
+        for family, rows in FAMILIES.items()
+    )
+
+
+def unsupported() -> str:
+    return table(("family", "paths"), ((name, _code(paths)) for name, paths in UNSUPPORTED.items()))
+
+
+def buckets() -> str:
+    rows = ((f"`{bucket.id}`", bucket.limit, bucket.seconds) for bucket in Bucket)
+    return table(("bucket", "requests", "in seconds"), rows)
+
+
+def actions() -> str:
+    rows = ((f"`{a.method} {a.path}`" + " †" * a.direct, a.summary, a.commits) for a in ACTIONS)
+    return table(("request", "does", "commits"), rows)
+
+
+def action_document() -> str:
+    """One line for each path and schema, so that a change shows as that line."""
+
+    def lines(part: dict[str, object], depth: int) -> str:
+        spread = ("paths", "components", "schemas")
+        rows = (
+            f"{' ' * depth}{json.dumps(name)}: "
+            + (
+                lines(value, depth + 1)
+                if name in spread and isinstance(value, dict)
+                else json.dumps(value)
+            )
+            for name, value in part.items()
+        )
+        return "{\n" + ",\n".join(rows) + "\n" + " " * (depth - 1) + "}"
+
+    return lines(document(), 1) + "\n"
+
+
 PAGES: dict[str, dict[str, Callable[[], str]]] = {
     "events.md": {"events": events, "objects": event_objects, "intents": intents},
     "topics.md": {"topics": topics, "schemas": schemas},
     "settings.md": {"settings": settings},
+    "routes.md": {"routes": routes, "unsupported": unsupported, "buckets": buckets},
+    "actions.md": {"actions": actions},
 }
 
 
@@ -221,6 +279,10 @@ def main() -> int:
     except (ShardlineError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
+    if ACTION_DOCUMENT.read_text("utf-8") != action_document():
+        stale.append("../connectors/action-api.json")
+        if not check:
+            ACTION_DOCUMENT.write_text(action_document(), "utf-8", newline="\n")
     for page in stale:
         print(f"docs/{page} {'is out of date' if check else 'was rewritten'}")
     return int(check and bool(stale))

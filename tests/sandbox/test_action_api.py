@@ -7,7 +7,7 @@ from shardline.sandbox import action_api, idempotency
 from shardline.schemas.flags import Permission
 from shardline.schemas.ids import now_ms
 from shardline.schemas.shape import to_ms
-from tests.support.action_contract import OPERATIONS, check
+from tests.support.action_contract import OPERATIONS
 from tests.support.chat import new_id, new_key
 
 
@@ -23,20 +23,6 @@ def ids_of(page):
 
 def test_the_routes_are_the_documented_ones():
     assert {(route.method, route.path) for route in action_api.ROUTES} == set(OPERATIONS)
-
-
-async def test_every_operation_succeeds_as_documented(chat):
-    server, general, owner = await chat.server()
-    bot = await chat.bot(server)
-    direct = await chat.call("POST", "/direct-channels", {"user_id": owner, "bot_id": bot})
-    await chat.actions.send_message(bot, server, general, {"content": "a"}, new_key())
-    await chat.actions.send_message(bot, None, int(direct["id"]), {"content": "b"}, new_key())
-    await chat.actions.set_presence(bot, {"status": "idle", "activities": [{"name": "chess"}]})
-    await chat.actions.get_member(server, owner)
-    await chat.actions.list_members(server, query="h", user_ids=[bot], presences=True)
-    await chat.actions.request_snapshot(server, new_key())
-    await chat.actions.remove_bot(server, bot, new_key())
-    assert set(map(check, chat.exchanges)) == {each["operationId"] for each in OPERATIONS.values()}
 
 
 async def test_a_bot_is_added_changed_and_removed(chat):

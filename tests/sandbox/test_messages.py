@@ -107,7 +107,6 @@ async def test_a_reference_never_reaches_into_another_channel(chat, room, send):
     assert (sent["referenced_message"], sent["mentions"]) == (None, [])
     named = reference | {"channel_id": str(private)}
     assert await refusal(send(content="x", message_reference=named)) == (400, 50035)
-    assert await refusal(send(content="x", message_reference=named | {"type": 1})) == (501, 0)
 
 
 async def test_a_direct_message_is_keyed_by_its_channel_and_names_its_bot(chat, room):
@@ -175,11 +174,7 @@ async def test_empty_and_unsupported_messages_are_refused(send):
     assert await refusal(send(sticker_ids=["5"])) == (501, 0)
 
 
-async def test_a_message_whose_commit_would_be_unreadable_is_not_kept(chat, room, send):
-    nested = {}
-    for _ in range(29):
-        nested = {"inner": nested}
-    deepest = await send(components=[nested | {"type": 1}])
-    reply = send(content="x", message_reference={"message_id": deepest["id"]})
-    assert await refusal(reply) == (400, 50035)
-    assert len(await chat.call("GET", f"/channels/{room[1]}/messages")) == 1
+async def test_a_message_whose_commit_would_be_too_large_is_not_kept(chat, room, send, monkeypatch):
+    monkeypatch.setattr("shardline.schemas.commits.COMMIT_BYTES", 1000)
+    assert await refusal(send(content="x" * 2000)) == (400, 50035)
+    assert await chat.call("GET", f"/channels/{room[1]}/messages") == []

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from shardline.sandbox import demo, migrations, users
+from shardline.sandbox import demo, history, migrations, moderation, users
 from shardline.sandbox.store import Store
 from shardline.schemas.faults import ShardlineError
 
@@ -30,6 +30,22 @@ async def test_a_later_release_migrates_the_file_and_an_earlier_one_refuses_it(
     assert query(path, "SELECT note FROM users") == [("added",)]
     with pytest.raises(ShardlineError, match=f"schema version {len(later)}.*upgrade Shardline"):
         await seeded(path)
+
+
+async def test_a_file_of_the_first_version_keeps_its_messages_and_bans(tmp_path):
+    path = tmp_path / "sandbox.db"
+    with closing(sqlite3.connect(path)) as old:
+        old.executescript(
+            f"""{migrations.MIGRATIONS[0]}; PRAGMA user_version = 1;
+            INSERT INTO users (id, payload) VALUES (1, '{{"id": "1"}}');
+            INSERT INTO servers VALUES (2, '{{}}');
+            INSERT INTO bans VALUES (2, 1);
+            INSERT INTO channels (id, server_id, payload) VALUES (3, 2, '{{}}');
+            INSERT INTO messages VALUES (4, 3, '{{"id": "4", "channel_id": "3"}}');"""
+        )
+    async with Store(path) as store:
+        assert await store.run(moderation.get_ban, 2, 1) == {"user": {"id": "1"}, "reason": None}
+        assert [each["id"] for each in await store.run(history.of_channel, 3, 0, 9)] == ["4"]
 
 
 async def test_a_failed_migration_leaves_the_file_as_it_was(tmp_path, monkeypatch):

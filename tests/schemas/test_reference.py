@@ -18,6 +18,10 @@ def test_the_pages_are_up_to_date():
     assert stale == [], "run .venv/bin/python scripts/reference.py"
 
 
+def test_the_action_document_is_up_to_date():
+    assert reference.ACTION_DOCUMENT.read_text("utf-8") == reference.action_document()
+
+
 def test_every_setting_is_listed():
     listed = reference.settings()
     assert [name for name in KNOWN_SETTINGS if f"| `{name}` |" not in listed] == []

@@ -1,0 +1,111 @@
+"""What the chat service answers with, beyond the objects of its commits."""
+
+from typing import Any
+
+from shardline.schemas.codes import THREAD_TYPES, ChannelType
+from shardline.schemas.json_text import Payload
+from shardline.schemas.limits import MEMBERS_PER_CHUNK
+from shardline.schemas.moderation import AUDIT_ENTRY
+from shardline.schemas.objects import (
+    CHANNEL,
+    EMOJI,
+    FALSE,
+    ID,
+    MEMBER,
+    MESSAGE,
+    NO_ID,
+    NO_TEXT,
+    NO_TIME,
+    OVERWRITE,
+    PRESENCE,
+    ROLE,
+    SERVER,
+    THREAD,
+    THREAD_MEMBER,
+    UNKNOWN_TIME,
+    USER,
+    ZERO,
+    with_type_fields,
+)
+from shardline.schemas.shape import (
+    Shape,
+    default,
+    described,
+    integer,
+    many,
+    one_of,
+    optional,
+    required,
+    snowflake,
+    text,
+    timestamp,
+)
+
+# An installation is tied to its membership by `joined_at`, so here no default may stand in.
+BOT_MEMBER = Shape(MEMBER, joined_at=required(timestamp))
+MEMBER_PAGE = Shape(
+    members=required(many(MEMBER, MEMBERS_PER_CHUNK)),
+    presences=default(many(PRESENCE, MEMBERS_PER_CHUNK), ()),
+)
+WHOLE_SERVER = Shape(SERVER, id=ID, roles=required(many(ROLE)), presence_count=ZERO)
+SERVER_NAMES = many(Shape(id=ID, name=required(text)))
+ROLE_COUNTS = many(Shape(id=ID, count=required(integer)))
+COUNT = Shape(count=required(integer))
+
+# Access is judged by these answers, so silence about overwrites must not pass for none.
+SERVER_CHANNEL = Shape(CHANNEL, guild_id=ID, permission_overwrites=required(many(OVERWRITE)))
+SERVER_THREAD = Shape(THREAD, guild_id=ID, member=optional(THREAD_MEMBER))
+DIRECT_CHANNEL = Shape(
+    id=ID,
+    type=required(one_of((ChannelType.DM,))),
+    recipients=required(many(USER, 1)),
+    last_message_id=NO_ID,
+    flags=ZERO,
+)
+
+
+@described(anyOf=[SERVER_CHANNEL, SERVER_THREAD, DIRECT_CHANNEL])
+def any_channel(value: Any) -> Payload:
+    kind = Shape(type=ZERO)(value)["type"]
+    if kind == ChannelType.DM:
+        return DIRECT_CHANNEL(value)
+    return SERVER_THREAD(value) if kind in THREAD_TYPES else with_type_fields(SERVER_CHANNEL(value))
+
+
+NEW_THREAD = Shape(SERVER_THREAD, message=optional(MESSAGE))
+THREADS = Shape(threads=required(many(SERVER_THREAD)), total=required(integer))
+FOUND_MESSAGES = Shape(messages=required(many(MESSAGE, 25)), total=required(integer))
+PINS = many(Shape(pinned_at=required(timestamp), message=required(MESSAGE)))
+USERS = many(USER)
+
+BAN = Shape(user=required(USER), reason=NO_TEXT)
+BANNED = Shape(user_ids=required(many(snowflake)))
+AUDIT_LOG = Shape(entries=required(many(AUDIT_ENTRY, 100)), users=default(USERS, ()))
+
+INVITE = Shape(
+    code=required(text),
+    guild=required(Shape(id=ID, name=required(text), member_count=ZERO, presence_count=ZERO)),
+    channel=required(Shape(id=ID, name=required(text), type=ZERO)),
+    inviter=optional(USER),
+    created_at=default(timestamp, UNKNOWN_TIME),
+    expires_at=NO_TIME,
+    max_age=ZERO,
+    max_uses=ZERO,
+    uses=ZERO,
+    temporary=FALSE,
+)
+INVITEES = Shape(user_ids=required(many(snowflake)), set_at=NO_TIME)
+
+EMOJIS = many(EMOJI)
+IMAGE_HASH = Shape(hash=NO_TEXT)
+WEBHOOK = Shape(
+    id=ID,
+    type=default(one_of((1, 2)), 1),
+    guild_id=ID,
+    channel_id=ID,
+    name=required(text),
+    avatar=NO_TEXT,
+    application_id=NO_ID,
+    user=optional(USER),
+    token=optional(text),
+)
