@@ -1,26 +1,111 @@
-"""The fields that Discord's REST objects have beyond those of its events."""
+"""The fields that Discord's REST objects have beyond those of its events, and those they lack."""
 
+from shardline.schemas.codes import ChannelType
 from shardline.schemas.json_text import Payload
+from shardline.schemas.objects import SERVER, USER
 
 _EVENT_ONLY = ("guild_id", "member")
+_SERVER_EXTRAS = {
+    "home_header": None,
+    "region": "deprecated",
+    "max_stage_video_channel_users": 50,
+    "nsfw": False,
+}
+# Named one by one: a chat service may keep more in its users than any bot should learn.
+_USER_FIELDS = (*USER.fields, "system", "banner", "accent_color", "avatar_decoration_data")
+_INVITE_SERVER = (
+    *("id", "name", "splash", "banner", "description", "icon", "features", "verification_level"),
+    *("vanity_url_code", "nsfw_level", "nsfw", "premium_subscription_count"),
+)
+_INVITE_TERMS = ("created_at", "max_age", "max_uses", "uses", "temporary")
+
+
+def only(payload: Payload, *names: str) -> Payload:
+    return {name: payload[name] for name in names if name in payload}
+
+
+def without(payload: Payload, *names: str) -> Payload:
+    return {name: value for name, value in payload.items() if name not in names}
 
 
 def rest_user(user: Payload) -> Payload:
-    return {"flags": user["public_flags"], "primary_guild": None} | _without_event_fields(user)
+    return {"flags": user["public_flags"], "primary_guild": None} | only(user, *_USER_FIELDS)
+
+
+def rest_users(users: list[Payload]) -> list[Payload]:
+    return list(map(rest_user, users))
+
+
+def with_users(payload: Payload, *names: str) -> Payload:
+    return payload | {name: rest_user(payload[name]) for name in names if name in payload}
 
 
 def rest_member(member: Payload) -> Payload:
-    return {"banner": None} | member | {"user": rest_user(member["user"])}
+    return {"banner": None} | with_users(without(member, "guild_id", "presence"), "user")
 
 
 def rest_message(message: Payload) -> Payload:
-    out = _without_event_fields(message)
-    out["author"] = rest_user(message["author"])
-    out["mentions"] = [rest_user(user) for user in message["mentions"]]
+    out = with_users(without(message, *_EVENT_ONLY), "author")
+    out["mentions"] = rest_users(message["mentions"])
     if message.get("referenced_message") is not None:
         out["referenced_message"] = rest_message(message["referenced_message"])
+    if "message_snapshots" in message:
+        forwarded = (each["message"] for each in message["message_snapshots"])
+        out["message_snapshots"] = [
+            {"message": m | {"mentions": rest_users(m["mentions"])}} for m in forwarded
+        ]
+    if "poll" in message:
+        out["poll"] = {"results": {"answer_counts": [], "is_finalized": False}} | message["poll"]
+    if "reactions" in message:
+        out["reactions"] = [
+            {
+                "count_details": {"burst": 0, "normal": each["count"]},
+                "burst_colors": [],
+                "me_burst": False,
+            }
+            | each
+            for each in message["reactions"]
+        ]
+    if "thread" in message:
+        out["thread"] = rest_channel(only(message, "guild_id") | message["thread"])
     return out
 
 
-def _without_event_fields(payload: Payload) -> Payload:
-    return {name: value for name, value in payload.items() if name not in _EVENT_ONLY}
+def rest_channel(channel: Payload) -> Payload:
+    if channel["type"] == ChannelType.DM:
+        return channel | {"recipients": rest_users(channel["recipients"])}
+    out = without(channel, "member_ids")
+    return out | {"member": rest_thread_member(out["member"])} if "member" in out else out
+
+
+def rest_thread_member(joined: Payload, *, with_member: bool = False) -> Payload:
+    shown = with_member and "member" in joined
+    return only(joined, "id", "user_id", "join_timestamp", "flags") | (
+        {"member": rest_member(joined["member"])} if shown else {}
+    )
+
+
+def rest_server(server: Payload, *, with_counts: bool = False) -> Payload:
+    out = _SERVER_EXTRAS | only(server, "id", "roles", *SERVER.fields, *_SERVER_EXTRAS)
+    out.pop("member_count", None)
+    out["emojis"] = [without(emoji, "user") for emoji in server["emojis"]]
+    out["stickers"] = [each | {"guild_id": server["id"]} for each in server["stickers"]]
+    return out | counts(server) if with_counts else out
+
+
+def counts(server: Payload) -> Payload:
+    return {
+        "approximate_member_count": server.get("member_count", 0),
+        "approximate_presence_count": server.get("presence_count", 0),
+    }
+
+
+def rest_invite(invite: Payload, *, with_terms: bool = True) -> Payload:
+    server = _SERVER_EXTRAS | SERVER(invite["guild"] | {"owner_id": invite["guild"]["id"]})
+    shown = only(invite, "code", "expires_at", "inviter", *(_INVITE_TERMS if with_terms else ()))
+    return with_users(shown, "inviter") | {
+        "type": 0,
+        "guild_id": server["id"],
+        "guild": only(server, *_INVITE_SERVER),
+        "channel": only(invite["channel"], "id", "name", "type"),
+    }

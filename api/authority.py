@@ -1,100 +1,182 @@
-"""What a bot may do at this moment: the replica's view of a server, within the registry's grant."""
+"""What a bot may do at this moment: a server's state, within the registry's grant."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shardline.api.refusals import RefusalError, no_access, unavailable
+from shardline.api.refusals import JudgedError, no_access, unavailable, unknown
+from shardline.connectors import operations
+from shardline.connectors.actions import (
+    ActionClient,
+    ChatRefusedError,
+    ChatUnavailableError,
+    malformed,
+)
 from shardline.entitlement.permissions import bot_permissions, is_served
+from shardline.registry.applications import Application
 from shardline.registry.grants import Installation, Status, common_permissions
 from shardline.registry.store import Registry
-from shardline.schemas.codes import ErrorCode
-from shardline.schemas.ids import created_ms, now_ms
-from shardline.schemas.state import Channel, ServerState, Standing
+from shardline.schemas.codes import THREAD_TYPES, ChannelType, ErrorCode
+from shardline.schemas.entities import channel_of, member_of_payload, state_of
+from shardline.schemas.flags import Intent, Permission
+from shardline.schemas.ids import now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import Channel, Member, ServerState, Standing
 from shardline.topics.replica import StateReplica
 
 _POLL_SECONDS = 0.01
-_NEW_CHANNEL_MS = 60_000
 
 
 class Place(NamedTuple):
-    """A server or one of its channels, and what the calling bot holds there."""
+    """A server or one of its channels, and what one bot holds there."""
 
     state: ServerState
-    channel: Channel | None
-    permissions: int
+    bot_id: int
+    channel: Channel | None = None
+
+    @property
+    def permissions(self) -> int:
+        return self.held_in(self.channel)
+
+    @property
+    def member(self) -> Member:
+        return self.state.members[self.bot_id]
+
+    def held_in(self, channel: Channel | None) -> int:
+        """With no channel, in the server as a whole."""
+        return bot_permissions(self.state, self.bot_id, channel, now_ms())
+
+    def may(self, channel_id: int | str, needed: int = Permission.VIEW_CHANNEL) -> bool:
+        channel = self.state.channels.get(int(channel_id))
+        return channel is not None and self.held_in(channel) & needed == needed
+
+    def is_approved(self, intent: Intent) -> bool:
+        return bool(self.state.installations[self.bot_id].approved_intents & intent)
 
 
 class Authority:
-    """An event reaches a bot just before its change reaches `state`, so a bot that answers at
-    once can be ahead of the replica. Such a call waits, for `patience` seconds at most.
+    """Judges by the replica or, when `fresh`, by what the chat service says now.
+
+    Neither overrides the registry: without a live grant there, the bot has no place.
     """
 
-    def __init__(self, registry: Registry, replica: StateReplica, patience: float) -> None:
+    def __init__(
+        self, registry: Registry, replica: StateReplica, chat: ActionClient, patience: float
+    ) -> None:
         self._registry = registry
         self._replica = replica
+        self._chat = chat
         self._patience = patience
 
-    async def in_server(self, bot_id: int, server_id: int) -> Place:
+    async def in_server(self, bot: Application, server_id: int, *, fresh: bool = False) -> Place:
         """Raises `RefusalError` unless the bot is installed there."""
-        state = await self._granted(bot_id, server_id)
+        state = await self._granted(bot, server_id)
         if state is None:
-            raise RefusalError(HTTPStatus.NOT_FOUND, ErrorCode.UNKNOWN_GUILD, "Unknown Guild")
-        return Place(state, None, bot_permissions(state, bot_id, None, now_ms()))
+            raise unknown(ErrorCode.UNKNOWN_GUILD)
+        return Place(await self._refreshed(state, bot.id) if fresh else state, bot.id)
 
-    async def in_channel(self, bot_id: int, channel_id: int) -> Place | None:
-        """None for a channel of no known server. Raises `RefusalError` for another's server."""
-        found = self._replica.server_of_channel(channel_id)
-        if found is None:
-            return None
-        state = await self._granted(bot_id, found.id)
+    async def in_channel(
+        self, bot: Application, channel_id: int, *, fresh: bool = False
+    ) -> Place | Payload:
+        """Or the channel itself, if it is one of the bot's direct ones. Raises `RefusalError`."""
+        known, told = self._replica.server_of_channel(channel_id), None
+        if known is not None:
+            server_id = known.id
+        else:
+            told = await self._channel(bot.id, channel_id)
+            if told["type"] == ChannelType.DM:
+                return told
+            server_id = int(told["guild_id"])
+        state = await self._granted(bot, server_id)
         if state is None:
             raise no_access("the bot is not installed in this channel's server")
-        channel = state.channels.get(channel_id)
-        if channel is None:
-            raise RefusalError(HTTPStatus.NOT_FOUND, ErrorCode.UNKNOWN_CHANNEL, "Unknown Channel")
-        return Place(state, channel, bot_permissions(state, bot_id, channel, now_ms()))
+        if fresh or told is not None:
+            state = await self._refreshed(state, bot.id, channel_id, told)
+        if channel_id not in state.channels:
+            raise unknown(ErrorCode.UNKNOWN_CHANNEL, JudgedError)
+        return Place(state, bot.id, state.channels[channel_id])
 
-    async def channel_appears(self, channel_id: int) -> bool:
-        """Whether the replica learns of a channel. It waits only for one that is new."""
+    async def with_channels(self, place: Place) -> tuple[Place, list[Payload]]:
+        """The place with its server's channels as the chat service has them now, and those."""
+        where = {"server_id": place.state.id}
+        told = await self._chat.perform(operations.LIST_CHANNELS, where, bot_id=place.bot_id)
+        told = [each for each in told if each.get("guild_id") == str(place.state.id)]
+        threads = {id_: each for id_, each in place.state.channels.items() if each.is_thread}
+        channels = threads | {int(each["id"]): channel_of(each) for each in told}
+        return place._replace(state=replace(place.state, channels=channels)), told
 
-        def known() -> bool:
-            return self._replica.server_of_channel(channel_id) is not None
+    def as_replicated(self, row: Installation) -> Place | None:
+        """For lists of many servers: it neither waits nor asks anybody."""
+        state = self._replica.server(row.server_id)
+        held = state.installations.get(row.application_id)
+        if held is None or held.since != row.since or not is_served(state, row.application_id):
+            return None
+        both = replace(held, permissions=common_permissions(held.permissions, row.permissions))
+        return Place(replace(state, installations={row.application_id: both}), row.application_id)
 
-        if abs(now_ms() - created_ms(channel_id)) < _NEW_CHANNEL_MS:
-            await self._wait(known)
-        return known()
+    async def _channel(self, bot_id: int, channel_id: int) -> Payload:
+        where = {"channel_id": channel_id}
+        told: Payload = await self._chat.perform(operations.GET_CHANNEL, where, bot_id=bot_id)
+        if told["id"] != str(channel_id):
+            raise malformed("it is another channel")
+        return told
 
-    async def _granted(self, bot_id: int, server_id: int) -> ServerState | None:
+    async def _refreshed(
+        self, state: ServerState, bot_id: int, channel_id: int = 0, told: Payload | None = None
+    ) -> ServerState:
+        """All that decides is read anew, or nothing is: a mix could allow what neither does."""
+        try:
+            now = state_of(await self._chat.get_server(state.id))
+            member = await self._chat.get_member(state.id, bot_id)
+            found = [told or await self._channel(bot_id, channel_id)] if channel_id else []
+            if found and found[0]["type"] in THREAD_TYPES:
+                found.append(await self._channel(bot_id, int(found[0]["parent_id"])))
+            if any(each.get("guild_id") != str(state.id) for each in found):
+                raise malformed("the channel is in another server")
+        except (ChatRefusedError, ChatUnavailableError):
+            return state
+        channels = state.channels | {int(each["id"]): channel_of(each) for each in found}
+        members = {} if member is None else {bot_id: member_of_payload(member)}
+        now = replace(now, channels=channels, members=members, installations=state.installations)
+        if not is_served(now, bot_id):
+            raise no_access("the bot is no longer in this server")
+        return now
+
+    async def _granted(self, bot: Application, server_id: int) -> ServerState | None:
         """The server as it stands for this bot, or None if the bot has no grant there.
 
-        Either side may be the first to learn of a loss, so the bot gets what both allow.
+        Either side may be the first to learn of a loss, so the bot gets what both allow. An event
+        reaches a bot just before its change reaches `state`, so a new grant is waited for.
         """
-        row = await self._registry.installation(bot_id, server_id)
-        if row is not None and self._is_behind(row):
+        row = await self._registry.installation(bot.id, server_id)
+        if row is not None and self._is_behind(row, bot):
             awaited = row
-            await self._wait(lambda: not self._is_behind(awaited))
-            row = await self._registry.installation(bot_id, server_id)
+            await self._wait(lambda: not self._is_behind(awaited, bot))
+            row = await self._registry.installation(bot.id, server_id)
         if row is None or not row.live:
             return None
         state = self._replica.server(server_id)
-        held = state.installations.get(bot_id)
+        held = state.installations.get(bot.id)
         if held is None or held.since != row.since:
             if row.status is Status.ACTIVE:
                 raise unavailable("the installation has not taken effect yet")
             return None
         if held.active and state.server.standing is not Standing.READY:
             raise unavailable("the server waits for a snapshot from the chat service")
-        if not is_served(state, bot_id):
+        if not is_served(state, bot.id):
             return None
-        both = common_permissions(held.permissions, row.permissions)
-        return replace(state, installations={bot_id: replace(held, permissions=both)})
+        both = replace(
+            held,
+            permissions=common_permissions(held.permissions, row.permissions),
+            approved_intents=held.approved_intents & _approved(row, bot),
+        )
+        # The replica changes its members in place, and a call may outlast the bot's.
+        return replace(state, installations={bot.id: both}, members=dict(state.members))
 
-    def _is_behind(self, row: Installation) -> bool:
+    def _is_behind(self, row: Installation, bot: Application) -> bool:
         """Whether a grant that the registry has made is still on its way to the replica."""
         if not row.live or row.joined_at is None:
             return False
@@ -103,10 +185,16 @@ class Authority:
         if held is None or held.since < row.since:
             return True
         gains = common_permissions(row.permissions, held.permissions) != row.permissions
-        widens = gains and row.status is Status.ACTIVE
-        return held.active and (widens or not is_served(state, row.application_id))
+        widens = (
+            gains or _approved(row, bot) & ~held.approved_intents
+        ) and row.status is Status.ACTIVE
+        return held.active and bool(widens or not is_served(state, row.application_id))
 
     async def _wait(self, done: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._patience
         while not done() and time.monotonic() < deadline:  # noqa: ASYNC110 - rare and brief
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _approved(row: Installation, bot: Application) -> int:
+    return bot.approved_intents & ~(Intent.MESSAGE_CONTENT * row.withholds_content)

@@ -1,86 +1,158 @@
-"""Reading a request's JSON, bare or in a form's `payload_json`, within a size and a deadline."""
+"""Reading a request's JSON, bare or in a form beside its files, within sizes and a deadline."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
-from shardline.api.refusals import RefusalError, invalid_form, not_supported
+from shardline.api.refusals import RefusalError, bad_request, invalid_form
+from shardline.api.settings import ApiSettings
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import MalformedError
+from shardline.schemas.forms import FieldError
 from shardline.schemas.shape import MisfitError
 
 _FIELD = "payload_json"
 _MOST_FIELDS = 32
+_CHUNK_BYTES = 256 * 1024
+# Room for a server's four pictures. A body this large is mostly strings, or it is refused.
+_BYTES_WITH_IMAGES = 12 * 1024 * 1024
+_MOST_VALUES = 50_000
 
 
-async def read_json(request: web.Request, most_bytes: int, timeout: float) -> Any:
+class File(NamedTuple):
+    field: str
+    name: str
+    content_type: str
+    data: bytes
+
+
+class Body(NamedTuple):
+    value: Any
+    files: tuple[File, ...] = ()
+
+
+class _Reader:
+    def __init__(self, settings: ApiSettings, uploads: bool, meter: Callable[[int], None]) -> None:
+        self._settings, self._uploads, self._meter = settings, uploads, meter
+        self._left = settings.upload_bytes if uploads else settings.request_bytes
+
+    async def read(self, request: web.Request) -> Body:
+        if request.content_type == "multipart/form-data":
+            return await self._parts(request)
+        is_json = request.content_type == "application/json"
+        most = _BYTES_WITH_IMAGES if self._uploads and is_json else self._settings.request_bytes
+        raw = await self._bounded(request.content.readany, request.content.at_eof, most, "the body")
+        # Libraries send no body, under any type, where they have nothing to say.
+        if not raw:
+            return Body({})
+        if is_json:
+            if len(raw) > self._settings.request_bytes and b";base64," not in raw:
+                raise _too_large("the body", self._settings.request_bytes)
+            return Body(_decoded(raw))
+        if request.content_type == "application/x-www-form-urlencoded":
+            fields = parse_qsl(raw.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
+            return Body(_from_fields(dict(fields)))
+        expected = "application/json, multipart/form-data or application/x-www-form-urlencoded"
+        raise invalid_form(MisfitError(f"expected a Content-Type of {expected}"))
+
+    async def _parts(self, request: web.Request) -> Body:
+        reader = await request.multipart()
+        fields: dict[str, str] = {}
+        files: list[File] = []
+        for _ in range(_MOST_FIELDS):
+            part = await reader.next()
+            if part is None:
+                return Body(_from_fields(fields), tuple(files))
+            if not isinstance(part, BodyPartReader):
+                raise invalid_form(MisfitError("a part of the form is a form itself"))
+            name = _printable(part.name or "")[:100]
+            is_file = part.filename is not None and name != _FIELD
+            if is_file and not self._uploads:
+                raise invalid_form(MisfitError("this route takes no file").within(name))
+            most = self._settings.file_bytes if is_file else self._settings.request_bytes
+            raw = await self._bounded(
+                partial(part.read_chunk, _CHUNK_BYTES), part.at_eof, most, name
+            )
+            if is_file:
+                content_type = _printable(part.headers.get("Content-Type", ""))[:255]
+                files.append(File(name, _printable(part.filename or ""), content_type, raw))
+            else:
+                fields[name] = raw.decode()
+        raise invalid_form(MisfitError(f"the form has {_MOST_FIELDS} parts or more"))
+
+    async def _bounded(
+        self, read: Callable[[], Awaitable[bytes]], at_end: Callable[[], bool], most: int, name: str
+    ) -> bytes:
+        raw, left = bytearray(), self._left
+        while not at_end():
+            chunk = await read()
+            raw += chunk
+            self._left -= len(chunk)
+            if len(raw) > most:
+                raise _too_large(name, most)
+            if len(raw) > left:
+                whole = (
+                    self._settings.upload_bytes if self._uploads else self._settings.request_bytes
+                )
+                raise _too_large("the body", whole)
+            self._meter(len(chunk))
+        return bytes(raw)
+
+
+async def read_body(
+    request: web.Request, settings: ApiSettings, uploads: bool, meter: Callable[[int], None]
+) -> Body:
     """Raises `RefusalError`."""
     try:
-        async with asyncio.timeout(timeout):
-            raw = await _json_text(request, most_bytes)
+        async with asyncio.timeout(settings.request_timeout):
+            return await _Reader(settings, uploads, meter).read(request)
     except TimeoutError:
-        reason = f"The request body did not arrive within {timeout:g} s"
+        reason = f"The request body did not arrive within {settings.request_timeout:g} s"
         raise RefusalError(HTTPStatus.REQUEST_TIMEOUT, ErrorCode.GENERAL, reason) from None
-    # aiohttp's multipart reader reports a broken body with any of the last four.
+    # aiohttp's multipart reader reports a broken body with any of the last five.
     except (
         web.RequestPayloadError,
         ConnectionError,
         HttpProcessingError,
         ValueError,
+        LookupError,
         RuntimeError,
         AssertionError,
     ):
         raise invalid_form(MisfitError("the body does not match its headers")) from None
-    if raw is None:
-        raise invalid_form(MisfitError("is required").within(_FIELD))
+
+
+def _from_fields(fields: dict[str, str]) -> Any:
+    """Simple values may also come as fields of their own. Slack's clients say `payload`."""
+    whole = fields.get(_FIELD, fields.get("payload"))
+    return fields if whole is None else _decoded(whole.encode())
+
+
+def _decoded(raw: bytes) -> Any:
     try:
+        if raw.count(b",") > _MOST_VALUES:
+            raise MalformedError(f"it has more than {_MOST_VALUES:,} values")
         return json_text.decode(raw)
     except MalformedError as error:
         reason = f"The request body contains invalid JSON: {error}"
-        raise RefusalError(HTTPStatus.BAD_REQUEST, ErrorCode.INVALID_JSON, reason) from None
+        raise bad_request(ErrorCode.INVALID_JSON, reason) from None
 
 
-async def _json_text(request: web.Request, most_bytes: int) -> bytes | None:
-    if request.content_type == "application/json":
-        return await _bounded(request.content.readany, request.content.at_eof, most_bytes)
-    if request.content_type == "multipart/form-data":
-        return await _from_parts(request, most_bytes)
-    if request.content_type == "application/x-www-form-urlencoded":
-        raw = await _bounded(request.content.readany, request.content.at_eof, most_bytes)
-        fields = dict(parse_qsl(raw.decode(), errors="strict", max_num_fields=_MOST_FIELDS))
-        return fields[_FIELD].encode() if _FIELD in fields else None
-    expected = "application/json, multipart/form-data or application/x-www-form-urlencoded"
-    raise invalid_form(MisfitError(f"expected a Content-Type of {expected}"))
+def _printable(text: str) -> str:
+    return "".join(character for character in text if character.isprintable())
 
 
-async def _from_parts(request: web.Request, most_bytes: int) -> bytes | None:
-    reader, found = await request.multipart(), None
-    for _ in range(_MOST_FIELDS):
-        part = await reader.next()
-        if part is None:
-            return found
-        if not isinstance(part, BodyPartReader) or (part.name != _FIELD and part.filename):
-            raise not_supported("File uploads")
-        raw = await _bounded(part.read_chunk, part.at_eof, most_bytes)
-        if part.name == _FIELD:
-            found = raw
-    raise invalid_form(MisfitError(f"the form has {_MOST_FIELDS} parts or more"))
-
-
-async def _bounded(
-    read: Callable[[], Awaitable[bytes]], at_end: Callable[[], bool], most_bytes: int
-) -> bytes:
-    raw = bytearray()
-    while not at_end():
-        raw += await read()
-        if len(raw) > most_bytes:
-            reason = f"Request entity too large: the limit is {most_bytes:,} bytes"
-            status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-            raise RefusalError(status, ErrorCode.REQUEST_TOO_LARGE, reason)
-    return bytes(raw)
+def _too_large(name: str, most: int) -> RefusalError:
+    reason = f"Request entity too large: the limit for {name} is {most:,} bytes"
+    misfit = FieldError("BINARY_TYPE_MAX_SIZE", reason)
+    errors = invalid_form(misfit if name == "the body" else misfit.within(name)).body["errors"]
+    return RefusalError(
+        HTTPStatus.REQUEST_ENTITY_TOO_LARGE, ErrorCode.REQUEST_TOO_LARGE, reason, errors
+    )

@@ -1,16 +1,41 @@
 """What a route is, and what its handler is given."""
 
+import secrets
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from shardline.api import refusals
 from shardline.api.authority import Authority, Place
+from shardline.api.bodies import File
+from shardline.api.buckets import Bucket
 from shardline.api.settings import ApiSettings
-from shardline.connectors.actions import ActionClient
+from shardline.connectors.actions import ActionClient, ChatUnavailableError
 from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.connectors.operations import Action
 from shardline.registry.applications import Application
 from shardline.registry.store import Registry
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission
+from shardline.schemas.json_text import Payload
 from shardline.schemas.shape import Rule
+from shardline.schemas.state import Channel
+
+# In a direct channel both sides may do what a member may, and neither moderates.
+IN_DIRECT = (
+    Permission.VIEW_CHANNEL
+    | Permission.SEND_MESSAGES
+    | Permission.SEND_TTS_MESSAGES
+    | Permission.SEND_POLLS
+    | Permission.EMBED_LINKS
+    | Permission.ATTACH_FILES
+    | Permission.READ_MESSAGE_HISTORY
+    | Permission.ADD_REACTIONS
+    | Permission.USE_EXTERNAL_EMOJIS
+    | Permission.PIN_MESSAGES
+)
 
 
 class Services(NamedTuple):
@@ -21,35 +46,133 @@ class Services(NamedTuple):
     identifies: IdentifyLimits
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     """A request that has passed its route's checks."""
 
     services: Services
-    ids: dict[str, int]
-    """From the path."""
+    path: dict[str, Any]
+    """Its steps by name, with ids as numbers."""
     application: Application | None = None
-    place: Place | None = None
-    """The server or channel in the path. None in a direct message."""
     body: Any = None
+    query: Payload = field(default_factory=dict)
+    files: tuple[File, ...] = ()
+    reason: str | None = None
+    event: str = ""
+    """What GitHub says it is reporting, for its form of webhook."""
+    fresh: bool = False
+    """The replica has refused it, and now the chat service's word counts."""
+    place: Place | None = None
+    direct: Payload | None = None
+    """The direct channel in the path. There is no `place` then."""
 
     @property
     def bot(self) -> Application:
-        assert self.application is not None, "a public route has no caller"
+        assert self.application is not None, "this route has no bot"
         return self.application
+
+    @property
+    def here(self) -> Place:
+        assert self.place is not None, "this route is for no server"
+        return self.place
+
+    @property
+    def channel(self) -> Channel:
+        assert self.here.channel is not None, "this route is for no channel"
+        return self.here.channel
+
+    @property
+    def held(self) -> int:
+        return IN_DIRECT if self.direct is not None else self.here.permissions
+
+    def require(self, needed: int, code: int = ErrorCode.MISSING_PERMISSIONS) -> None:
+        refusals.require(self.held, needed, code)
+
+    async def server(self, server_id: int) -> Place:
+        return await self.services.authority.in_server(self.bot, server_id, fresh=self.fresh)
+
+    async def other_channel(self, channel_id: int | str, needed: int = 0) -> Place:
+        """A server's channel that the body names. The bot must view it and hold `needed`."""
+        found = await self.services.authority.in_channel(
+            self.bot, int(channel_id), fresh=self.fresh
+        )
+        if not isinstance(found, Place):
+            raise not_in_direct()
+        refusals.require(found.permissions, Permission.VIEW_CHANNEL | needed)
+        return found
+
+    async def sibling(self, channel_id: int | str, needed: int = 0) -> Place:
+        """The same, in this call's server."""
+        found = await self.other_channel(channel_id, needed)
+        if found.state.id != self.here.state.id:
+            raise refusals.unknown(ErrorCode.UNKNOWN_CHANNEL)
+        return found
+
+    async def act(
+        self, action: Action, form: Any = None, key: str | None = None, **where: Any
+    ) -> Any:
+        """Have the chat service do it, in this call's place unless `where` says otherwise."""
+        chat, began = self.services.chat, time.monotonic()
+        where = self.path | {"server_id": self.place and self.place.state.id} | where
+        options: Payload = {"bot_id": self.application and self.application.id}
+        if action.keyed:
+            options |= {"key": key or secrets.token_hex(16), "reason": self.reason}
+        try:
+            return await chat.perform(action, where, form, **options)
+        except ChatUnavailableError:
+            # The library would try again too, but under a new key, which could act twice.
+            if time.monotonic() - began > self.services.settings.chat_timeout / 2:
+                raise
+        return await chat.perform(action, where, form, **options)
+
+
+def not_in_direct() -> refusals.RefusalError:
+    reason = "Cannot execute action on a DM channel"
+    return refusals.RefusalError(403, ErrorCode.NOT_IN_A_DIRECT_CHANNEL, reason)
+
+
+class Reply(NamedTuple):
+    """An answer that is not JSON."""
+
+    content_type: str
+    body: bytes
+
+
+class Caller(Enum):
+    BOT = auto()
+    WEBHOOK = auto()
+    """The path holds a webhook's token, which the handler checks."""
+    ANYBODY = auto()
+
+
+Handler = Callable[[Call], Awaitable[Any]]
 
 
 class Route(NamedTuple):
     method: str
     path: str
-    """The caller must be `{application_id}`, and be installed in `{guild_id}` or the server of
+    """The caller must be `{application_id}`, be installed in `{guild_id}`, and view
     `{channel_id}`."""
-    bucket: str
-    """Routes with one bucket count as one for rate limits."""
+    bucket: Bucket
     permission: int
-    """Needed in that server or channel."""
-    body: Rule | None
-    handle: Callable[[Call], Awaitable[Any]]
-    """Gives the answer's JSON, or raises `RefusalError`."""
-    public: bool = False
-    """It needs no token."""
+    """Needed in that server or channel. A handler may ask for more."""
+    handle: Handler
+    """Gives the answer's JSON or None for a 204, or raises `RefusalError`."""
+    body: Rule | None = None
+    query: Rule | None = None
+    status: int = 200
+    direct: bool = False
+    """The channel may be a direct one."""
+    uploads: bool = False
+    """The body may hold files or images."""
+    caller: Caller = Caller.BOT
+
+
+def passing(action: Action, show: Callable[[Any], Any] = lambda answer: answer) -> Handler:
+    """For a route whose permission is its only check."""
+
+    async def handle(call: Call) -> Any:
+        answer = await call.act(action, call.query or call.body)
+        return None if action.answer is None else show(answer)
+
+    return handle

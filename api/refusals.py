@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.flags import Permission, names
+from shardline.schemas.forms import FieldError, every_misfit
 from shardline.schemas.json_text import Payload
 from shardline.schemas.shape import MisfitError
 
@@ -13,30 +14,34 @@ class RefusalError(Exception):
         super().__init__(message)
         self.status = status
         self.body: Payload = {"message": message, "code": int(code)}
+        self.headers: dict[str, str] = {}
         if errors is not None:
             self.body["errors"] = errors
 
 
-class FieldError(MisfitError):
-    """A misfit that has one of Discord's names."""
+class JudgedError(RefusalError):
+    """It rests on a server's state, which the replica may have out of date.
 
-    def __init__(self, code: str, expected: str) -> None:
-        super().__init__(expected)
-        self.code = code
+    The call is then made once more, so a handler must raise it before it changes anything.
+    """
 
 
 def invalid_form(misfit: MisfitError) -> RefusalError:
-    reason = str(misfit.args[0])
-    if isinstance(misfit, FieldError):
-        code = misfit.code
-    else:
-        code = "BASE_TYPE_REQUIRED" if reason == "is required" else "BASE_TYPE_INVALID"
-    errors: Payload = {"_errors": [{"code": code, "message": reason}]}
-    for step in reversed(misfit.path):
-        errors = {step: errors}
+    errors: Payload = {}
+    for each in every_misfit(misfit):
+        reason, place = str(each.args[0]), errors
+        usual = "BASE_TYPE_REQUIRED" if reason == "is required" else "BASE_TYPE_INVALID"
+        for step in each.path:
+            place = place.setdefault(step, {})
+        code = each.code if isinstance(each, FieldError) else usual
+        place.setdefault("_errors", []).append({"code": code, "message": reason})
     return RefusalError(
         HTTPStatus.BAD_REQUEST, ErrorCode.INVALID_FORM_BODY, "Invalid Form Body", errors
     )
+
+
+def bad_request(code: ErrorCode, reason: str) -> RefusalError:
+    return RefusalError(HTTPStatus.BAD_REQUEST, code, reason)
 
 
 def not_supported(what: str, status: int = HTTPStatus.BAD_REQUEST) -> RefusalError:
@@ -49,17 +54,27 @@ def unavailable(reason: str) -> RefusalError:
     return RefusalError(status, ErrorCode.SERVICE_UNAVAILABLE, f"Service Unavailable: {reason}")
 
 
-def no_access(reason: str) -> RefusalError:
-    return RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.MISSING_ACCESS, f"Missing Access: {reason}")
+def unknown(code: ErrorCode, kind: type[RefusalError] = RefusalError) -> RefusalError:
+    return kind(HTTPStatus.NOT_FOUND, code, code.name.replace("_", " ").title())
+
+
+def no_access(reason: str, kind: type[RefusalError] = RefusalError) -> RefusalError:
+    return kind(HTTPStatus.FORBIDDEN, ErrorCode.MISSING_ACCESS, f"Missing Access: {reason}")
+
+
+def not_permitted(reason: str, code: int = ErrorCode.MISSING_PERMISSIONS) -> RefusalError:
+    return JudgedError(HTTPStatus.FORBIDDEN, code, f"Missing Permissions: {reason}")
 
 
 def require(held: int, needed: int, code: int = ErrorCode.MISSING_PERMISSIONS) -> None:
     """Raises a 403 that names what is missing."""
     missing = needed & ~held
     if missing & Permission.VIEW_CHANNEL:
-        raise no_access("the bot lacks VIEW_CHANNEL")
+        raise no_access("the bot lacks VIEW_CHANNEL", JudgedError)
     if missing:
-        lacking = ", ".join(names(Permission, missing))
-        raise RefusalError(
-            HTTPStatus.FORBIDDEN, code, f"Missing Permissions: the bot lacks {lacking}"
-        )
+        raise not_permitted(f"the bot lacks {', '.join(names(Permission, missing))}", code)
+
+
+def require_any(held: int, choices: int) -> None:
+    if not held & choices:
+        raise not_permitted(f"the bot lacks {' or '.join(names(Permission, choices))}")

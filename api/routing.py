@@ -1,8 +1,12 @@
-"""Serving the route table: token, ids, body and permission, and every failure as JSON."""
+"""Serving the route table: the gate, the path, the body, the place, and every failure as JSON."""
 
+import re
+import unicodedata
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 import structlog
 from aiohttp import web
@@ -10,80 +14,162 @@ from aiohttp.typedefs import Handler
 
 from shardline.api import refusals
 from shardline.api.authority import Place
-from shardline.api.bodies import read_json
-from shardline.api.calls import Call, Route, Services
-from shardline.api.refusals import FieldError, RefusalError
+from shardline.api.bodies import read_body
+from shardline.api.calls import Call, Reply, Route, Services, not_in_direct
+from shardline.api.gate import Gate, Visit, too_many
+from shardline.api.refusals import JudgedError, RefusalError
 from shardline.api.routes import ROUTES, VERSIONS
-from shardline.connectors.actions import ChatRefusedError, ChatUnavailableError
-from shardline.registry.applications import Application
-from shardline.registry.store import RegistryUnavailableError
+from shardline.api.slots import CrowdedError, Slots, Uploads
+from shardline.connectors.actions import REASON_HEADER, ChatRefusedError, ChatUnavailableError
+from shardline.registry.store import RegistryUnavailableError, UnknownApplicationError
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission
+from shardline.schemas.forms import FieldError
 from shardline.schemas.ids import parse_id
 from shardline.schemas.shape import MisfitError
 
 log = structlog.get_logger()
 
+_REASON_CHARACTERS = 512
+_CODE = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_CUSTOM_EMOJI = re.compile(r"<?(?:a?:)?(\w{0,32}):([0-9]{1,19})>?", re.ASCII)
+_EMOJI_CODE_POINTS = 16
 
-def application(services: Services) -> web.Application:
-    app = web.Application(middlewares=[_explain])
-    for version in VERSIONS:
-        for route in ROUTES:
-            handler = partial(_serve, services, route)
-            app.router.add_route(route.method, f"/{version}{route.path}", handler)
+
+class _Router:
+    def __init__(self, services: Services, gate: Gate) -> None:
+        settings = services.settings
+        self._services, self._gate = services, gate
+        self._slots = Slots(settings.calls_per_bot, settings.chat_timeout)
+        self._uploads = Uploads(settings.upload_memory_bytes, settings.request_bytes)
+
+    async def serve(self, route: Route, request: web.Request) -> web.Response:
+        visit = self._gate.receive(request)
+        try:
+            await self._gate.admit(visit, request, route)
+            async with self._slots.hold(visit.caller):
+                with self._uploads.meter(visit.caller) as meter:
+                    call = await self._read(route, request, visit, meter)
+                    response = _response(route, await _judge(route, call))
+        except Exception as error:
+            refusal = _as_refusal(error)
+            self._gate.dismiss(visit, refusal)
+            response = _json(refusal.status, refusal.body)
+            visit.headers |= refusal.headers
+        response.headers.update(visit.headers)
+        return response
+
+    async def _read(self, route: Route, request: web.Request, visit: Visit, meter: Any) -> Call:
+        path = {name: _step(name, written) for name, written in request.match_info.items()}
+        call = Call(
+            self._services, path, visit.bot, event=request.headers.get("X-GitHub-Event", "")
+        )
+        reason = unquote(request.headers.get(REASON_HEADER, "").encode(errors="surrogateescape"))
+        call.reason = reason.strip()[:_REASON_CHARACTERS] or None
+        if route.query is not None:
+            lists = {name: request.query.getall(name) for name in request.query}
+            call.query = route.query({n: v[0] if len(v) == 1 else v for n, v in lists.items()})
+        if route.body is not None:
+            given, call.files = await read_body(
+                request, self._services.settings, route.uploads, meter
+            )
+            call.body = route.body(given)
+        if visit.bot is not None and route.uploads:
+            # A slow upload, or a long wait for a slot, must not outlast the token.
+            again = await self._services.registry.authenticate(request.headers["Authorization"])
+            if again is None or again.suspended:
+                raise RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
+        return call
+
+
+def application(services: Services, gate: Gate) -> web.Application:
+    app, router = web.Application(middlewares=[_explain]), _Router(services, gate)
+    # A fixed step, such as `@me` or `pins`, comes before the id that could stand in its place.
+    for route in sorted(ROUTES, key=lambda route: route.path.count("{")):
+        for version in VERSIONS:
+            app.router.add_route(route.method, version + route.path, partial(router.serve, route))
     return app
 
 
-async def _serve(services: Services, route: Route, request: web.Request) -> web.Response:
-    bot = None if route.public else await _caller(services, request)
-    ids = {name: _id(name, written) for name, written in request.match_info.items()}
-    body = None
-    if route.body is not None:
-        settings = services.settings
-        given = await read_json(request, settings.request_bytes, settings.request_timeout)
-        body = route.body(given)
-    # After the body, so that a slow upload cannot carry a permission past its revocation.
-    place = None if bot is None else await _place(services, bot, ids)
-    if place is not None:
-        refusals.require(place.permissions, route.permission)
-    return _json(HTTPStatus.OK, await route.handle(Call(services, ids, bot, place, body)))
+async def _judge(route: Route, call: Call) -> Any:
+    """After the body is read, so that a slow one cannot carry a permission past its loss."""
+    try:
+        return await _perform(route, replace(call))
+    except JudgedError:
+        return await _perform(route, replace(call, fresh=True))
 
 
-async def _caller(services: Services, request: web.Request) -> Application:
-    bot = await services.registry.authenticate(request.headers.get("Authorization"))
-    if bot is None:
-        raise RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
-    if bot.suspended:
-        raise refusals.no_access("the application is suspended")
-    return bot
+async def _perform(route: Route, call: Call) -> Any:
+    path, authority = call.path, call.services.authority
+    if "application_id" in path and path["application_id"] != call.bot.id:
+        raise refusals.no_access("the token belongs to another application")
+    if "channel_id" in path:
+        found = await authority.in_channel(call.bot, path["channel_id"], fresh=call.fresh)
+        if isinstance(found, Place):
+            call.place = found
+        elif route.direct:
+            call.direct = found
+        else:
+            raise not_in_direct()
+        call.require(Permission.VIEW_CHANNEL | route.permission)
+    elif "guild_id" in path:
+        call.place = await call.server(path["guild_id"])
+        call.require(route.permission)
+    return await route.handle(call)
 
 
-def _id(name: str, written: str) -> int:
+def _step(name: str, written: str) -> int | str:
+    """Each is checked, since it goes into a path of the chat service's."""
+    if written == "@original":
+        raise refusals.not_supported("This route", HTTPStatus.NOT_FOUND)
+    if name == "emoji_name":
+        return _emoji(written)
+    if not name.endswith("_id"):
+        if not _CODE.fullmatch(written):
+            raise refusals.unknown(
+                ErrorCode.UNKNOWN_INVITE if name == "code" else ErrorCode.UNKNOWN_WEBHOOK
+            )
+        return written
     parsed = parse_id(written)
     if parsed is None:
         raise FieldError("NUMBER_TYPE_COERCE", "expected an id from 1 to 2**63 - 1").within(name)
     return parsed
 
 
-async def _place(services: Services, bot: Application, ids: dict[str, int]) -> Place | None:
-    if ids.get("application_id", bot.id) != bot.id:
-        raise refusals.no_access("the token belongs to another application")
-    if "channel_id" in ids:
-        return await services.authority.in_channel(bot.id, ids["channel_id"])
-    if "guild_id" in ids:
-        return await services.authority.in_server(bot.id, ids["guild_id"])
-    return None
+def _emoji(written: str) -> str:
+    if (custom := _CUSTOM_EMOJI.fullmatch(written)) and parse_id(custom[2]):
+        return f"{custom[1] or '_'}:{int(custom[2])}"
+    # Symbols, their modifiers and joiners, and code points newer than this Python. Keycaps start
+    # with a plain character.
+    marks = written[1:] if written.endswith("\u20e3") and written[0] in "0123456789#*" else written
+    fits = all(
+        not c.isascii()
+        and (unicodedata.category(c)[0] in "SMP" or c in "\u200d\u2139" or c > "\uffff")
+        for c in marks
+    )
+    if not (fits and len(written) <= _EMOJI_CODE_POINTS):
+        raise refusals.bad_request(ErrorCode.UNKNOWN_EMOJI, "Unknown Emoji")
+    return written
+
+
+def _response(route: Route, answer: Any) -> web.Response:
+    if answer is None:
+        return web.Response(status=HTTPStatus.NO_CONTENT)
+    if isinstance(answer, Reply):
+        return web.Response(body=answer.body, content_type=answer.content_type)
+    return _json(route.status, answer)
 
 
 @web.middleware
 async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Exception as error:
-        refusal = _as_refusal(error)
-        response = _json(refusal.status, refusal.body)
-        if isinstance(error, web.HTTPMethodNotAllowed):
-            response.headers["Allow"] = error.headers["Allow"]
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+        allowed = error.headers.get("Allow")
+        what = "This method on this route" if allowed else "This route"
+        response = _json(error.status, refusals.not_supported(what).body)
+        response.headers.update({"Allow": allowed} if allowed else {})
         return response
 
 
@@ -93,10 +179,10 @@ def _as_refusal(error: Exception) -> RefusalError:
             return error
         case MisfitError():
             return refusals.invalid_form(error)
-        case web.HTTPNotFound():
-            return refusals.not_supported("This route", error.status)
-        case web.HTTPMethodNotAllowed():
-            return refusals.not_supported("This method on this route", error.status)
+        case CrowdedError():
+            return too_many(1, "shared", "Your earlier requests are still under way.")
+        case UnknownApplicationError():
+            return RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
         case ChatRefusedError(status=HTTPStatus.NOT_IMPLEMENTED):
             reason = f"This action is not supported by the chat service: {error.message}"
             return RefusalError(HTTPStatus.BAD_REQUEST, ErrorCode.GENERAL, reason)

@@ -6,8 +6,12 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from shardline.api import leaks
 from shardline.api.authority import Authority
+from shardline.api.bans import Bans
 from shardline.api.calls import Services
+from shardline.api.gate import Gate
+from shardline.api.limits import Limiter
 from shardline.api.relay import Relay
 from shardline.api.retiring import retire_spreads
 from shardline.api.routing import application
@@ -30,6 +34,7 @@ class Api(NamedTuple):
     """Mount it at `/api`."""
     registry: Registry
     replica: StateReplica
+    limiter: Limiter
 
 
 @asynccontextmanager
@@ -52,15 +57,20 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
             snapshots.wake()
 
         replica.on_unsettled = wake
-        authority = Authority(registry, replica, settings.replica_patience)
+        authority = Authority(registry, replica, chat, settings.replica_patience)
         identifies = IdentifyLimits(redis, settings.topic_prefix, settings)
-        app = application(Services(settings, registry, authority, chat, identifies))
+        services = Services(settings, registry, authority, chat, identifies)
+        limiter, bans = Limiter(redis, settings.topic_prefix), Bans(redis, settings)
+        app = application(services, Gate(services, limiter, bans))
+        app.add_routes(leaks.routes(settings, registry))
         stores = watch_stores(
             kafka=lambda: archive.ends([(Catalogue(settings).registry.name, 0)]),
             redis=redis.ping,
             registry=lambda: registry.application(1),
         )
         jobs = (
+            limiter.run(),
+            bans.run(),
             relay.run(),
             ended.run(),
             snapshots.run(),
@@ -69,4 +79,4 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
             raise_when(producer.failure),
         )
         async with running(stores, *jobs):
-            yield Api(app, registry, replica)
+            yield Api(app, registry, replica, limiter)

@@ -4,23 +4,52 @@ from pathlib import Path
 
 from pydantic import Field
 
+from shardline.api.leaks import LeakSettings
+from shardline.connectors.addresses import ProxySettings
 from shardline.connectors.identify_limits import IdentifySettings
 from shardline.connectors.settings import ChatSettings, RedisSettings
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
+_MEGABYTE = 1024 * 1024
+
 
 class ApiSettings(
-    KafkaSettings, RegistrySettings, ChatSettings, RedisSettings, GatewayAddress, IdentifySettings
+    KafkaSettings,
+    RegistrySettings,
+    ChatSettings,
+    RedisSettings,
+    GatewayAddress,
+    IdentifySettings,
+    LeakSettings,
+    ProxySettings,
 ):
     data_dir: Path
     """Where RocksDB keeps its files. Each process needs a folder of its own."""
     request_bytes: int = Field(256 * 1024, ge=1024)
-    """The largest request body."""
+    """The largest request body, files and images aside."""
+    file_bytes: int = Field(10 * _MEGABYTE, ge=1)
+    """The largest file."""
+    upload_bytes: int = Field(25 * _MEGABYTE, ge=1024)
+    """The largest request with files."""
+    upload_memory_bytes: int = Field(256 * _MEGABYTE, ge=1024)
+    """Bytes of requests that one process has in hand. One bot may have a quarter."""
+    requests_per_second: int = Field(50, ge=1)
+    """Requests for each bot over all routes, or for each address where there is no token."""
+    bucket_factor: int = Field(1, ge=1)
+    """Multiplies every route's rate limit."""
+    calls_per_bot: int = Field(8, ge=1)
+    """Requests of one bot that one process works on at once. Its others wait."""
+    invalid_requests: int = Field(10_000, ge=1)
+    """Answers of 401, 403 or 429 within `invalid_window` that get a token or address banned."""
+    invalid_window: float = Field(600, gt=0)
+    """Seconds over which invalid requests are counted."""
+    ban_seconds: float = Field(3600, gt=0)
+    """Seconds that such a ban lasts."""
     request_timeout: float = Field(30, gt=0)
     """Seconds in which a request's body must arrive."""
     replica_patience: float = Field(1, ge=0)
-    """Seconds that a call waits for a new grant or channel to reach the replica."""
+    """Seconds that a call waits for a new grant to reach the replica."""
     outbox_lease: float = Field(5, ge=0.1)
     """Seconds after which the outbox rows of a silent process go to the others."""
     snapshot_rate: float = Field(20, gt=0)

@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from shardline.entitlement.intents import GATES, Gate, installed_intents
 from shardline.entitlement.permissions import bot_permissions, is_served
-from shardline.entitlement.redaction import EVENTS_WITH_CONTENT, exempt_readers, redact
+from shardline.entitlement.redaction import (
+    EVENTS_WITH_CONTENT,
+    exempt_readers,
+    redact,
+    redact_message,
+)
 from shardline.schemas.flags import EPHEMERAL_MESSAGE, Intent, Permission
 from shardline.schemas.ids import parse_id
 from shardline.schemas.json_text import Payload
@@ -175,6 +180,18 @@ def _by_content(
     if readers:
         views.append(View(readers, intent, redact(event_type, payload, None)))
     return views
+
+
+def as_read(
+    message: Payload, bot: int, sees: Callable[[int, int], bool], *, with_content: bool
+) -> Payload | None:
+    """What one bot gets of a message in a channel that it views: for REST, what `server_views`
+    is for events."""
+    if message["flags"] & EPHEMERAL_MESSAGE and _application_of(message) != bot:
+        return None
+    if not may_read_quotes(bot, message, sees):
+        message = _without(message, "referenced_message")
+    return message if with_content else redact_message(message, bot)
 
 
 def may_read_quotes(bot: int, message: Payload, sees: Callable[[int, int], bool]) -> bool:

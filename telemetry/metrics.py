@@ -61,3 +61,5 @@ STORE_UP = Gauge("shardline_store_up", "1 while a store answers this process.", 
 REQUESTS = Histogram(
     "shardline_request_seconds", "REST calls.", ["status"], buckets=_LATENCY_BUCKETS
 )
+RATE_LIMITED = Counter("shardline_rate_limited", "Requests that got a 429, by bucket.", ["bucket"])
+INVALID_REQUESTS = Counter("shardline_invalid_requests", "Answers that count towards a ban.")

@@ -4,13 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardline.api.forms import new_message
 from shardline.api.refusals import RefusalError, invalid_form
-from shardline.schemas import json_text
+from shardline.api.sending import new_draft
+from shardline.schemas import drafts, json_text
 from shardline.schemas.shape import MisfitError
 
 POLL = {"question": {"text": "Tea?"}, "answers": [{"poll_media": {"text": "Yes"}}]}
+BUTTON = {"type": 2, "style": 1, "label": "Go", "custom_id": "go"}
 FULL = {
+    "components": [{"type": 1, "components": [BUTTON]}],
     "content": "x",
     "nonce": "1",
     "flags": 4,
@@ -28,6 +30,14 @@ FULL = {
     "allowed_mentions": {"parse": ["users"], "roles": ["1"]},
     "message_reference": {"message_id": "1", "type": 0},
 }
+
+
+def row(*components):
+    return {"type": 1, "components": list(components)}
+
+
+def new_message(value):
+    return new_draft(drafts.MESSAGE(value), ())
 
 
 @pytest.mark.parametrize(
@@ -80,6 +90,24 @@ def test_an_embed_is_left_as_strict_libraries_can_parse_it():
             "BASE_TYPE_MAX_LENGTH",
         ),
         ({"poll": POLL | {"answers": []}}, "poll.answers", "BASE_TYPE_MIN_LENGTH"),
+        ({"components": [row()]}, "components.0.components", "BASE_TYPE_MIN_LENGTH"),
+        ({"components": [row(BUTTON, BUTTON)]}, "components", "COMPONENT_CUSTOM_ID_DUPLICATED"),
+        (
+            {"components": [row(BUTTON | {"style": 5})]},
+            "components.0.components.0.url",
+            "BASE_TYPE_REQUIRED",
+        ),
+        (
+            {"components": [row(BUTTON, {"type": 5, "custom_id": "u"})]},
+            "components.0.components",
+            "COMPONENT_LAYOUT_WIDTH_EXCEEDED",
+        ),
+        ({"components": [{"type": 14}]}, "components", "BASE_TYPE_INVALID"),
+        (
+            {"flags": 1 << 15, "components": [{"type": 14}]},
+            "content",
+            "MESSAGE_CANNOT_USE_LEGACY_FIELDS_WITH_COMPONENTS_V2",
+        ),
         ({"message_reference": {}}, "message_reference.message_id", "BASE_TYPE_REQUIRED"),
         (
             {"allowed_mentions": {"parse": ["users"], "users": ["1"]}},
@@ -98,18 +126,11 @@ def test_a_form_error_leads_to_its_field(fields, path, code):
     assert (body["code"], errors["_errors"][0]["code"]) == (50035, code)
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"attachments": [{"id": 0}]},
-        {"components": [{"type": 1}]},
-        {"sticker_ids": ["1"]},
-        {"message_reference": {"type": 1, "message_id": "1"}},
-    ],
-)
-def test_what_would_be_lost_is_refused(fields):
-    with pytest.raises(RefusalError, match="not supported"):
-        new_message({"content": "x"} | fields)
+def test_every_wrong_field_is_named_at_once():
+    with pytest.raises(MisfitError) as caught:
+        new_message({"content": 5, "embeds": [{"color": -1, "title": 5}]})
+    errors = invalid_form(caught.value).body["errors"]
+    assert (set(errors), set(errors["embeds"]["0"])) == ({"content", "embeds"}, {"color", "title"})
 
 
 def places(value):

@@ -190,9 +190,9 @@ async def test_a_direct_channel_is_its_bots_alone_and_is_not_redacted(rest, chat
         bot, channel_id, content="re", message_reference={"message_id": asked["id"]}
     )
     assert reply.body["referenced_message"]["content"] == "psst"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardline.api.authority._NEW_CHANNEL_MS", 0)
-        assert (await rest.post(other, channel_id, content="x")).code == (404, 10003)
+    assert (await rest.post(other, channel_id, content="x")).code == (404, 10003)
+    await rest.registry.revoke(bot.id, home.server_id, actor="test")
+    assert (await rest.post(bot, channel_id, content="x")).code == (403, 50007)
 
 
 async def test_the_chats_failures_come_back_in_discords_form(rest, chat, home, bot):

@@ -3,6 +3,7 @@ import json
 
 import aiohttp
 import pytest
+from yarl import URL
 
 JSON = {"Content-Type": "application/json"}
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -13,7 +14,7 @@ PART = b'--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n'
 @pytest.mark.parametrize(
     ("method", "path", "status"),
     [
-        ("GET", "/v10/guilds/1/bans", 404),
+        ("GET", "/v10/guilds/1/stickers", 404),
         ("GET", "/v8/gateway", 404),
         ("GET", "/", 404),
         ("DELETE", "/v10/gateway", 405),
@@ -40,7 +41,7 @@ async def test_bad_bodies_are_refused_and_reach_nobody(rest, chat, home, bot):
         yield long
 
     cases = [
-        (JSON, b"", (400, 50109)),
+        (JSON, b"", (400, 50006)),
         (JSON, b'{"content": ', (400, 50109)),
         (JSON, b'{"content": "\xff"}', (400, 50109)),
         (JSON, b'{"content": "\\ud800"}', (400, 50109)),
@@ -51,7 +52,7 @@ async def test_bad_bodies_are_refused_and_reach_nobody(rest, chat, home, bot):
         (JSON, long, (413, 40005)),
         (JSON, unannounced(), (413, 40005)),
         ({"Content-Type": "text/plain"}, b'{"content": "x"}', (400, 50035)),
-        (FORM, b"content=x", (400, 50035)),
+        (FORM, b"tts=perhaps", (400, 50035)),
         (FORM, b"payload_json=%ff", (400, 50035)),
         (FORM, b"a=1&" * 1000, (400, 50035)),
         ({"Content-Type": "multipart/form-data"}, b"x", (400, 50035)),
@@ -69,13 +70,27 @@ async def test_bad_bodies_are_refused_and_reach_nobody(rest, chat, home, bot):
     assert (await rest.post(bot, home.channel_id, content="x")).status == 200
 
 
-async def test_a_file_is_not_supported_whatever_its_size(rest, chat, home, bot):
-    form = aiohttp.FormData()
-    form.add_field("payload_json", json.dumps({"content": "see"}))
-    form.add_field("files[0]", io.BytesIO(bytes(2_000_000)), filename="big.png")
-    answer = await rest.call(bot, "POST", f"/channels/{home.channel_id}/messages", data=form)
-    assert answer.status == 400
-    assert "not supported" in answer.body["message"]
+async def test_too_large_or_too_many_files_are_named_and_reach_nobody(rest, chat, home, bot):
+    for sizes, expected, field in (
+        ([10 * 2**20 + 1], (413, 40005), "files[0]"),
+        ([9 * 2**20] * 3, (413, 40005), "_errors"),
+        ([1] * 11, (400, 50035), "files"),
+    ):
+        form = aiohttp.FormData(quote_fields=False)
+        form.add_field("payload_json", json.dumps({"content": "see"}))
+        for number, size in enumerate(sizes):
+            form.add_field(f"files[{number}]", io.BytesIO(bytes(size)), filename="big.png")
+        answer = await rest.call(bot, "POST", f"/channels/{home.channel_id}/messages", data=form)
+        assert (answer.code, list(answer.body["errors"])) == (expected, [field])
+    assert not chat.switch.made(f"/{home.channel_id}/")
+
+
+@pytest.mark.parametrize("emoji", ["..", "%2e%2e%2fx", "a", "a:b", "x:1%2F..", "%F0%9F%91%8D%2F"])
+async def test_no_emoji_leads_to_another_path_of_the_chats(rest, chat, home, bot, emoji):
+    path = f"/v10/channels/{home.channel_id}/messages/5/reactions/{emoji}/@me"
+    headers = {"Authorization": f"Bot {bot.token}"}
+    async with rest.http.delete(URL(rest.url + path, encoded=True), headers=headers) as response:
+        assert (response.status, (await response.json())["code"]) == (400, 10014)
     assert not chat.switch.made(f"/{home.channel_id}/")
 
 

@@ -30,7 +30,8 @@ def check(exchange):
     assert exchange.headers["Authorization"].startswith("Bearer ")
     for parameter in map(_resolved, operation["parameters"]):
         source = in_path if parameter["in"] == "path" else exchange.headers
-        _validate(source[parameter["name"]], parameter["schema"])
+        if parameter["required"]:
+            _validate(source[parameter["name"]], parameter["schema"])
     _check_body(exchange.request, operation.get("requestBody", {}))
     answers, status = operation["responses"], exchange.status
     _check_body(

@@ -22,5 +22,8 @@ def document():
 def check_answer(method, path, status, body):
     """`path` is the template, such as /channels/{channel_id}/messages."""
     answer = document()["paths"][path][method.lower()]["responses"][str(status)]
-    schema = answer["content"]["application/json"]["schema"]
+    if "content" not in answer:
+        assert body is None
+        return
+    schema = next(iter(answer["content"].values()))["schema"]
     Draft202012Validator(schema | {"components": document()["components"]}).validate(body)

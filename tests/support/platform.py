@@ -186,6 +186,8 @@ async def open_harness(kafka, redis_url, directory, **changes):
             # The test clients beat only when a test tells them to.
             "heartbeat_interval": 59,
             "identify_interval": 0,
+            "bucket_factor": 1000,
+            "requests_per_second": 10_000,
         }
         settings = PlatformSettings(**defaults | changes)
         enter = stack.enter_async_context

@@ -14,6 +14,7 @@ from shardline.api.settings import ApiSettings
 from shardline.sandbox.service import open_sandbox
 from shardline.schemas.flags import TEXT_PERMISSIONS
 from shardline.topics.provision import ensure_topics
+from tests.support.action_contract import Exchange
 from tests.support.chat import SECRET, Chat, sandbox_settings
 from tests.support.waiting import until
 
@@ -25,6 +26,7 @@ class Switch:
 
     def __init__(self):
         self.calls = []
+        self.exchanges = []
         self._rules = {}
 
     def made(self, pattern):
@@ -60,7 +62,12 @@ class Switch:
         for pattern, rule in self._rules.items():
             if re.search(pattern, call):
                 return await rule(request, handler)
-        return await handler(request)
+        response = await handler(request)
+        path, sent = request.path.removeprefix("/sandbox/actions"), await request.read()
+        self.exchanges.append(
+            Exchange(request.method, path, request.headers, sent, response.status, response.body)
+        )
+        return response
 
 
 @asynccontextmanager
@@ -69,7 +76,7 @@ async def open_switched_chat(kafka, redis_url, prefix, directory):
     settings, switch = sandbox_settings(kafka, prefix, directory), Switch()
     await asyncio.to_thread(ensure_topics, settings)
     async with open_sandbox(settings) as sandbox:
-        app = web.Application(middlewares=[switch.middleware])
+        app = web.Application(middlewares=[switch.middleware], client_max_size=2**26)
         app.add_subapp("/sandbox", sandbox.app)
         async with TestServer(app) as server, aiohttp.ClientSession() as http:
             chat = Chat(settings, sandbox, str(server.make_url("/sandbox")), http, None, None)
@@ -89,6 +96,8 @@ def api_settings(chat, directory, **changes):
         "database_timeout": 30,
         "data_dir": directory,
         "gateway_url": GATEWAY_URL,
+        "bucket_factor": 1000,
+        "requests_per_second": 10_000,
     }
     return ApiSettings(**values | changes)
 
@@ -120,14 +129,23 @@ class Bot(NamedTuple):
 class Rest:
     def __init__(self, api, url, http):
         self.registry, self.replica, self.url, self.http = api.registry, api.replica, url, http
+        self.limiter = api.limiter
 
     async def call(self, bot, method, path, *, version="/v10", headers=None, **body):
         """Every answer must be JSON under exactly that name, with no charset."""
         headers = ({} if bot is None else {"Authorization": f"Bot {bot.token}"}) | (headers or {})
         url = f"{self.url}{version}{path}"
         async with self.http.request(method, url, headers=headers, **body) as response:
+            self.headers = response.headers
+            if response.status == 204 or response.content_type == "text/csv":
+                return Answer(response.status, await response.text() or None)
             assert response.headers["Content-Type"] == "application/json"
             return Answer(response.status, await response.json())
+
+    async def ok(self, bot, method, path, body=None, **more):
+        answer = await self.call(bot, method, path, json=body, **more)
+        assert answer.status < 300, f"{method} {path}: {answer}"
+        return answer.body
 
     async def post(self, bot, channel_id, **message):
         return await self.call(bot, "POST", f"/channels/{channel_id}/messages", json=message)

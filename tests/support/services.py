@@ -5,7 +5,6 @@ Kafka and Redis are not emptied between tests: name topics, groups and keys with
 A test that stops or kills a server starts one of its own.
 """
 
-import os
 import secrets
 import tempfile
 from contextlib import ExitStack
@@ -21,7 +20,7 @@ from benchmarks.postgres import (
     postgres_directory,
     postgres_programs,
 )
-from shardline.runtime import ports
+from shardline.runtime import local_kafka, ports
 from shardline.runtime.local_kafka import LocalKafka
 from shardline.runtime.local_redis import LocalRedis
 from tests.support.needs import missing
@@ -59,7 +58,7 @@ STORES = Stores()
 
 def pytest_configure(config):
     # Half of a short-lived JVM's time goes to a compiler whose work it would never use.
-    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    local_kafka._JVM += (local_kafka._BRIEF_RUN,)
     vars(STORES).update(getattr(config, "workerinput", {}).get("stores", {}))
     # A port is chosen a while before it is bound, so each worker draws from its own.
     if (worker := getattr(config, "workerinput", None)) is not None:

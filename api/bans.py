@@ -1,0 +1,100 @@
+"""Counting invalid requests for each token and address, and the bans that too many end in."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, OrderedDict
+from itertools import islice
+
+import structlog
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from shardline.api.settings import ApiSettings
+
+log = structlog.get_logger()
+
+_SHARE_SECONDS = 0.5
+_MOST_KNOWN = 100_000
+_SHARED_AT_ONCE = 2000
+
+# Bans are ranked by when they began, so that a node reads only those that are new to it.
+_SHARE = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local most, window, ban, since = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]
+for n = 2, #KEYS do
+  local added = tonumber(ARGV[2 * n + 2])
+  local count = redis.call('INCRBY', KEYS[n], added)
+  if count == added then redis.call('PEXPIRE', KEYS[n], window) end
+  if count >= most then
+    redis.call('DEL', KEYS[n])
+    redis.call('ZADD', KEYS[1], string.format('%d', now), ARGV[2 * n + 1])
+    redis.call('PEXPIRE', KEYS[1], ban)
+  end
+end
+redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, string.format('%d', now - ban))
+return {now, redis.call('ZRANGEBYSCORE', KEYS[1], since, '+inf', 'WITHSCORES', 'LIMIT', 0, 50000)}
+"""
+
+
+class Bans:
+    """No request waits for Redis: each node counts and bans by itself, and they pool what they
+    know twice a second."""
+
+    def __init__(self, redis: Redis, settings: ApiSettings) -> None:
+        self._settings = settings
+        self._prefix = f"{settings.topic_prefix}invalid:"
+        self._share = redis.register_script(_SHARE)
+        self._counts: OrderedDict[str, tuple[float, int]] = OrderedDict()
+        self._unshared: Counter[str] = Counter()
+        self._banned: OrderedDict[str, float] = OrderedDict()
+        self._read_up_to = 0
+
+    def seconds_left(self, subject: str) -> float:
+        return max(0, self._banned.get(subject, 0) - time.monotonic())
+
+    def count(self, subject: str) -> None:
+        now, settings = time.monotonic(), self._settings
+        ends, count = self._counts.get(subject, (0, 0))
+        if ends <= now:
+            self._counts.pop(subject, None)
+            ends, count = now + settings.invalid_window, 0
+        self._counts[subject] = (ends, count + 1)
+        if count + 1 >= settings.invalid_requests:
+            del self._counts[subject]
+            self._ban(subject, settings.ban_seconds)
+        while self._counts and (
+            len(self._counts) > _MOST_KNOWN or next(iter(self._counts.values()))[0] <= now
+        ):
+            self._counts.popitem(last=False)
+        if subject in self._unshared or len(self._unshared) < _MOST_KNOWN:
+            self._unshared[subject] += 1
+
+    async def run(self) -> None:
+        while True:
+            with contextlib.suppress(RedisError):
+                await self._pool()
+            await asyncio.sleep(_SHARE_SECONDS)
+
+    async def _pool(self) -> None:
+        settings, shared = self._settings, dict(islice(self._unshared.items(), _SHARED_AT_ONCE))
+        keys = [f"{self._prefix}bans", *(self._prefix + subject for subject in shared)]
+        terms: list[int | str] = [settings.invalid_requests, round(settings.invalid_window * 1000)]
+        terms += [round(settings.ban_seconds * 1000), self._read_up_to]
+        now, bans = await self._share(
+            keys, terms + [each for pair in shared.items() for each in pair]
+        )
+        self._unshared -= Counter(shared)
+        for subject, began in zip(bans[::2], bans[1::2], strict=True):
+            self._ban(subject.decode(), settings.ban_seconds - (now - float(began)) / 1000)
+        self._read_up_to = now
+
+    def _ban(self, subject: str, seconds: float) -> None:
+        if not self.seconds_left(subject):
+            log.warning("banned for invalid requests", subject=subject, seconds=round(seconds))
+            self._banned.pop(subject, None)
+            self._banned[subject] = time.monotonic() + seconds
+        banned = self._banned
+        while banned and (len(banned) > _MOST_KNOWN or not self.seconds_left(next(iter(banned)))):
+            banned.popitem(last=False)

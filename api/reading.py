@@ -1,0 +1,51 @@
+"""Messages on their way to a bot: as the gateway would show them, or not at all."""
+
+from collections.abc import Iterable
+
+from shardline.api.answers import rest_message
+from shardline.api.authority import Place
+from shardline.api.calls import Call
+from shardline.api.refusals import unknown
+from shardline.connectors import operations
+from shardline.entitlement.audience import as_read
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Intent, Permission
+from shardline.schemas.json_text import Payload
+
+_READ = Permission.VIEW_CHANNEL | Permission.READ_MESSAGE_HISTORY
+
+
+def readable(place: Place | None, bot_id: int, message: Payload) -> Payload | None:
+    """In a channel that the bot views. With no `place`, that is a direct one."""
+    if place is None:
+        return as_read(message, bot_id, lambda *_: False, with_content=True)
+    with_content = place.is_approved(Intent.MESSAGE_CONTENT)
+    shown = as_read(
+        message, bot_id, lambda _, id_: place.may(id_, _READ), with_content=with_content
+    )
+    if shown is not None and not place.may(message["channel_id"], _READ):
+        # Its own reply must not bring a bot the history that it may not read.
+        shown = {name: value for name, value in shown.items() if name != "referenced_message"}
+    return shown and shown | {"guild_id": str(place.state.id)}
+
+
+def shown_all(call: Call, messages: Iterable[Payload]) -> list[Payload]:
+    """Those of the call's channel. A careless chat service may have sent others."""
+    here = (each for each in messages if each["channel_id"] == str(call.path["channel_id"]))
+    read = (readable(call.place, call.bot.id, message) for message in here)
+    return [rest_message(message) for message in read if message is not None]
+
+
+def shown(call: Call, message: Payload) -> Payload:
+    for found in shown_all(call, [message]):
+        return found
+    raise unknown(ErrorCode.UNKNOWN_MESSAGE)
+
+
+async def fetch(call: Call) -> Payload:
+    """The message in the path."""
+    return shown(call, await call.act(operations.GET_MESSAGE))
+
+
+def is_own(call: Call, message: Payload) -> bool:
+    return bool(message["author"]["id"] == str(call.bot.id))

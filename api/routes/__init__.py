@@ -1,0 +1,77 @@
+"""Every route, one family in each module. Anything else answers "not supported"."""
+
+from shardline.api.routes import (
+    applications,
+    bans,
+    channels,
+    emojis,
+    invites,
+    login,
+    members,
+    messages,
+    reactions,
+    roles,
+    servers,
+    threads,
+    users,
+    webhooks,
+)
+
+VERSIONS = ("/v10", "/v9", "")
+"""Webhook URLs have no version."""
+
+FAMILIES = {
+    module.__name__.rpartition(".")[2]: module.ROUTES
+    for module in (
+        *(login, messages, reactions, channels, threads, servers, members, roles, bans),
+        *(invites, emojis, webhooks, users, applications),
+    )
+}
+ROUTES = tuple(route for routes in FAMILIES.values() for route in routes)
+
+UNSUPPORTED = {
+    "commands and interactions": (
+        "/applications/*/commands**",
+        "/applications/*/guilds/**",
+        "/interactions/**",
+        "/webhooks/*/*/messages/@original",
+    ),
+    "voice, stages and the soundboard": (
+        "/voice/**",
+        "/stage-instances**",
+        "/channels/*/voice-status",
+        "/channels/*/send-soundboard-sound",
+        "/guilds/*/regions",
+        "/guilds/*/voice-states/**",
+        "/guilds/*/soundboard-sounds**",
+    ),
+    "what needs a person's OAuth2 token": (
+        "/guilds/*/members/*",
+        "/channels/*/recipients/*",
+        "/users/@me/applications/**",
+        "/users/@me/guilds/*/member",
+        "/oauth2/keys",
+        "/oauth2/userinfo",
+    ),
+    "auto-moderation rules": ("/guilds/*/auto-moderation/**",),
+    "scheduled events": ("/guilds/*/scheduled-events**",),
+    "stickers": ("/stickers/*", "/sticker-packs**", "/guilds/*/stickers**"),
+    "templates": ("/guilds/templates/*", "/guilds/*/templates**"),
+    "onboarding, join requests and widgets": (
+        "/guilds/*/onboarding",
+        "/guilds/*/welcome-screen",
+        "/guilds/*/new-member-welcome",
+        "/guilds/*/requests**",
+        "/guilds/*/widget**",
+    ),
+    "selling, activities, linked roles and games": (
+        "/skus/**",
+        "/applications/*/entitlements**",
+        "/applications/*/activity-instances/*",
+        "/applications/*/attachment",
+        "/applications/*/role-connections/**",
+        "/lobbies**",
+        "/partner-sdk/**",
+    ),
+}
+"""The rest of Discord's routes, for the docs. `*` is one step, and `**` any rest of a path."""

@@ -1,0 +1,138 @@
+"""Channels and their overwrites."""
+
+from shardline.api import ranks
+from shardline.api.answers import only, rest_channel
+from shardline.api.authority import Place
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route
+from shardline.api.refusals import bad_request, require, unknown
+from shardline.api.routes import threads
+from shardline.connectors import operations as op
+from shardline.schemas import requests
+from shardline.schemas.codes import ChannelType, ErrorCode
+from shardline.schemas.entities import channel_of, overwrite_of
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.forms import Form
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import Channel, Overwrite
+
+_OVERWRITES = "permission_overwrites"
+
+
+async def get(call: Call) -> Payload:
+    return rest_channel(call.direct or await call.act(op.GET_CHANNEL))
+
+
+async def of_server(call: Call) -> list[Payload]:
+    """As on the gateway, only those that the bot can view. Its roles may be new, too."""
+    call.fresh = True
+    place, told = await call.services.authority.with_channels(await call.server(call.here.state.id))
+    return [rest_channel(each) for each in told if place.held_in(channel_of(each))]
+
+
+async def create(call: Call) -> Payload:
+    inherited: tuple[Overwrite, ...] = ()
+    if call.body.get("parent_id"):
+        category = (await call.sibling(call.body["parent_id"])).channel
+        inherited = category.overwrites if category else ()
+    if _OVERWRITES in call.body:
+        wanted = tuple(map(overwrite_of, call.body[_OVERWRITES]))
+        # Libraries send a category's own overwrites back, to keep the channel in step with it.
+        if set(wanted) != set(inherited):
+            ranks.require_overwriting(call.held, (), wanted)
+            if any((each.allow | each.deny) & P.MANAGE_ROLES for each in wanted):
+                call.require(P.ADMINISTRATOR)
+    return rest_channel(await call.act(op.CREATE_CHANNEL, call.body))
+
+
+async def edit(call: Call) -> Payload:
+    if call.channel.is_thread:
+        return await threads.edit(call, only(call.body, *requests.THREAD_CHANGE.fields))
+    change = only(call.body, *requests.CHANNEL_CHANGE.fields)
+    if change.keys() != {_OVERWRITES}:
+        call.require(P.MANAGE_CHANNELS)
+    if _OVERWRITES in change:
+        _require_overwrites(call.here, tuple(map(overwrite_of, change[_OVERWRITES])))
+    if change.get("parent_id") and int(change["parent_id"]) != call.channel.parent_id:
+        await call.sibling(change["parent_id"])
+    return rest_channel(await call.act(op.EDIT_CHANNEL, change))
+
+
+async def order(call: Call) -> None:
+    place, _ = await call.services.authority.with_channels(call.here)
+    for move in call.body:
+        moved = place._replace(channel=_visible(place, move["id"]))
+        assert moved.channel is not None
+        parent_id = int(move.get("parent_id", moved.channel.parent_id) or 0)
+        if parent_id != (moved.channel.parent_id or 0):
+            require(moved.permissions, P.MANAGE_CHANNELS)
+        if parent_id and (move["lock_permissions"] or parent_id != moved.channel.parent_id):
+            category = _visible(place, parent_id)
+            if move["lock_permissions"]:
+                _require_overwrites(moved, category.overwrites)
+    await call.act(op.ORDER_CHANNELS, call.body)
+
+
+async def delete(call: Call) -> Payload:
+    if call.direct is None:
+        call.require(P.MANAGE_THREADS if call.channel.is_thread else P.MANAGE_CHANNELS)
+    return rest_channel(await call.act(op.DELETE_CHANNEL))
+
+
+async def set_overwrite(call: Call) -> None:
+    """Without a body, it is deleted."""
+    target_id = call.path["overwrite_id"]
+    # What counts is the change, so the overwrite must be as it is now.
+    call.fresh = True
+    place = await call.sibling(call.channel.id, P.MANAGE_ROLES)
+    assert place.channel is not None
+    if place.channel.is_thread:
+        raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "A thread has its channel's overwrites")
+    wanted = [each for each in place.channel.overwrites if each.id != target_id]
+    if call.body is not None:
+        wanted.append(overwrite_of(call.body | {"id": target_id}))
+    _require_overwrites(place, tuple(wanted))
+    await call.act(op.DELETE_OVERWRITE if call.body is None else op.SET_OVERWRITE, call.body)
+
+
+async def follow(call: Call) -> Payload:
+    await call.other_channel(call.body["webhook_channel_id"], P.MANAGE_WEBHOOKS)
+    if call.channel.type != ChannelType.ANNOUNCEMENT:
+        raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "Only announcements can be followed")
+    webhook = await call.act(op.FOLLOW_CHANNEL, call.body)
+    return {"channel_id": str(call.channel.id), "webhook_id": webhook["id"]}
+
+
+def _visible(place: Place, channel_id: int | str) -> Channel:
+    channel = place.state.channels.get(int(channel_id))
+    if channel is None:
+        raise unknown(ErrorCode.UNKNOWN_CHANNEL)
+    require(place.held_in(channel), P.VIEW_CHANNEL)
+    return channel
+
+
+def _require_overwrites(place: Place, wanted: tuple[Overwrite, ...]) -> None:
+    assert place.channel is not None
+    require(place.permissions, P.MANAGE_ROLES)
+    held = place.held_in(None) | place.permissions
+    ranks.require_overwriting(held, place.channel.overwrites, wanted)
+
+
+_ALL = "/guilds/{guild_id}/channels"
+_ONE = "/channels/{channel_id}"
+_OVERWRITE = _ONE + "/permissions/{overwrite_id}"
+_CHANGE = Form(requests.CHANNEL_CHANGE, requests.THREAD_CHANGE)
+
+ROUTES = (
+    Route("GET", _ALL, Bucket.HISTORY, 0, of_server),
+    Route(
+        "POST", _ALL, Bucket.CHANNEL, P.MANAGE_CHANNELS, create, requests.NEW_CHANNEL, status=201
+    ),
+    Route("PATCH", _ALL, Bucket.CHANNEL, P.MANAGE_CHANNELS, order, requests.CHANNEL_ORDER),
+    Route("GET", _ONE, Bucket.READ, 0, get, direct=True),
+    Route("PATCH", _ONE, Bucket.CHANNEL, 0, edit, _CHANGE),
+    Route("DELETE", _ONE, Bucket.CHANNEL, 0, delete, direct=True),
+    Route("PUT", _OVERWRITE, Bucket.CHANNEL, P.MANAGE_ROLES, set_overwrite, requests.OVERWRITE),
+    Route("DELETE", _OVERWRITE, Bucket.CHANNEL, P.MANAGE_ROLES, set_overwrite),
+    Route("POST", _ONE + "/followers", Bucket.WEBHOOK, 0, follow, requests.FOLLOWER),
+)

@@ -1,0 +1,130 @@
+"""Invites."""
+
+import re
+
+from shardline.api import ranks
+from shardline.api.answers import counts, rest_invite
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Reply, Route
+from shardline.api.refusals import require, require_any, unknown
+from shardline.connectors import operations as op
+from shardline.schemas import requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.forms import NO_FIELDS, array
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import MisfitError, snowflake
+
+_FILE = "target_users_file"
+_INVITEES = array(snowflake, 10_000)
+_FILE_BYTES = 256 * 1024
+_COMPLETED = 2
+
+
+async def of_channel(call: Call) -> list[Payload]:
+    found = await call.act(op.LIST_INVITES)
+    return [rest_invite(each) for each in found if each["channel"]["id"] == str(call.channel.id)]
+
+
+async def of_server(call: Call) -> list[Payload]:
+    require_any(call.held, P.MANAGE_GUILD | P.VIEW_AUDIT_LOG)
+    place, _ = await call.services.authority.with_channels(call.here)
+    shown = (each for each in await call.act(op.LIST_INVITES) if place.may(each["channel"]["id"]))
+    return [rest_invite(each, with_terms=bool(call.held & P.MANAGE_GUILD)) for each in shown]
+
+
+async def create(call: Call) -> Payload:
+    for role_id in call.body.get("role_ids", ()):
+        require(call.here.held_in(None), P.MANAGE_ROLES)
+        ranks.assignable(call.here, role_id)
+    form = call.body | ({"user_ids": _listed(call)} if call.files else {})
+    return rest_invite(await call.act(op.CREATE_INVITE, form))
+
+
+async def resolve(call: Call) -> Payload:
+    """Whoever has the code may see where it leads, as a person would."""
+    invite = await call.act(op.GET_INVITE)
+    counted = counts(invite["guild"]) if call.query["with_counts"] else {}
+    return rest_invite(invite, with_terms=False) | counted
+
+
+async def _managed(call: Call, *, or_own: bool) -> Payload:
+    invite: Payload = await call.act(op.GET_INVITE)
+    call.place = await call.other_channel(invite["channel"]["id"])
+    if not or_own:
+        require_any(
+            call.held | call.here.held_in(None) & P.MANAGE_GUILD, P.MANAGE_CHANNELS | P.MANAGE_GUILD
+        )
+    elif invite.get("inviter", {}).get("id") != str(call.bot.id):
+        require(call.here.held_in(None), P.MANAGE_GUILD)
+    return invite
+
+
+async def revoke(call: Call) -> Payload:
+    invite = await _managed(call, or_own=False)
+    await call.act(op.DELETE_INVITE)
+    return rest_invite(invite)
+
+
+async def _invitees(call: Call) -> Payload:
+    await _managed(call, or_own=True)
+    found: Payload = await call.act(op.GET_INVITEES)
+    if not found["user_ids"]:
+        raise unknown(ErrorCode.UNKNOWN_USER)
+    return found
+
+
+async def invitees(call: Call) -> Reply:
+    lines = ["user_id", *(await _invitees(call))["user_ids"], ""]
+    return Reply("text/csv", "\r\n".join(lines).encode())
+
+
+async def set_invitees(call: Call) -> None:
+    user_ids = _listed(call)
+    await _managed(call, or_own=True)
+    await call.act(op.SET_INVITEES, {"user_ids": user_ids})
+
+
+async def invitees_status(call: Call) -> Payload:
+    """The list is taken at once, so its job is always done."""
+    found = await _invitees(call)
+    times = dict.fromkeys(("created_at", "completed_at"), found["set_at"])
+    sizes = dict.fromkeys(("total_users", "processed_users"), len(found["user_ids"]))
+    return {"status": _COMPLETED, "error_message": None} | sizes | times
+
+
+def _listed(call: Call) -> list[str]:
+    """A file of one column, with or without its heading."""
+    try:
+        data = next((file.data for file in call.files if file.field == _FILE), b"")
+        if len(data) > _FILE_BYTES:
+            raise MisfitError(f"is larger than {_FILE_BYTES:,} bytes")
+        cells = re.findall(r'[^\s,;"]+', data.decode("utf-8-sig", errors="replace"))
+        if not (ids := [cell for cell in cells if cell.lower() not in ("user_id", "users")]):
+            raise MisfitError("is required")
+        return list(dict.fromkeys(_INVITEES(ids)))
+    except MisfitError as misfit:
+        raise misfit.within(_FILE) from None
+
+
+_OF_CHANNEL = "/channels/{channel_id}/invites"
+_ONE = "/invites/{code}"
+
+ROUTES = (
+    Route("GET", _OF_CHANNEL, Bucket.HISTORY, P.MANAGE_CHANNELS, of_channel),
+    Route(
+        "POST",
+        _OF_CHANNEL,
+        Bucket.INVITE,
+        P.CREATE_INSTANT_INVITE,
+        create,
+        requests.NEW_INVITE,
+        uploads=True,
+    ),
+    Route("GET", "/guilds/{guild_id}/invites", Bucket.HISTORY, 0, of_server),
+    Route("GET", _ONE, Bucket.SEARCH, 0, resolve, query=requests.COUNTS),
+    Route("DELETE", _ONE, Bucket.INVITE, 0, revoke),
+    Route("GET", _ONE + "/target-users", Bucket.SEARCH, 0, invitees),
+    Route("PUT", _ONE + "/target-users", Bucket.INVITE, 0, set_invitees, NO_FIELDS, uploads=True),
+    Route("GET", _ONE + "/target-users/job-status", Bucket.SEARCH, 0, invitees_status),
+)

@@ -1,0 +1,54 @@
+"""What a library asks for while it starts."""
+
+from redis.exceptions import RedisError
+
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Caller, Route
+from shardline.api.refusals import not_supported
+from shardline.connectors.identify_limits import DAY_MS, Allowance
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import Shape, many
+from shardline.topics.lanes import lane_of_shard, recommended_shards
+
+
+async def gateway(call: Call) -> Payload:
+    return {"url": call.services.settings.gateway_url}
+
+
+async def gateway_for_bot(call: Call) -> Payload:
+    settings = call.services.settings
+    servers = await call.services.registry.count_servers(call.bot.id)
+    total = call.bot.identifies_per_day or settings.identifies_per_day
+    try:
+        allowance = await call.services.identifies.allowance(call.bot.id, total)
+    except RedisError:  # identifies are not counted then either
+        allowance = Allowance(total, DAY_MS)
+    first_lane = lane_of_shard(call.bot.id, 0, call.bot.spread, settings.lanes)
+    return {
+        "url": settings.home_url(settings.group_of(first_lane)),
+        "shards": recommended_shards(servers, call.bot.spread),
+        "session_start_limit": {
+            "total": total,
+            "remaining": allowance.remaining,
+            "reset_after": allowance.reset_after_ms,
+            "max_concurrency": settings.identify_concurrency,
+        },
+    }
+
+
+async def empty_list(call: Call) -> list[Payload]:
+    """Shardline has no default sounds and keeps no commands, but py-cord must hear so."""
+    if call.body:
+        raise not_supported("Application commands")
+    return []
+
+
+_COMMANDS = "/applications/{application_id}/commands"
+
+ROUTES = (
+    Route("GET", "/gateway", Bucket.LOGIN, 0, gateway, caller=Caller.ANYBODY),
+    Route("GET", "/gateway/bot", Bucket.LOGIN, 0, gateway_for_bot),
+    Route("GET", "/soundboard-default-sounds", Bucket.READ, 0, empty_list),
+    Route("GET", _COMMANDS, Bucket.READ, 0, empty_list),
+    Route("PUT", _COMMANDS, Bucket.LOGIN, 0, empty_list, many(Shape())),
+)

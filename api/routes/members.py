@@ -1,0 +1,154 @@
+"""A server's members. Shardline stores no people, so the chat service answers."""
+
+from shardline.api import ranks
+from shardline.api.answers import rest_member
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route
+from shardline.api.refusals import no_access, not_permitted, require_any, unknown
+from shardline.connectors import operations as op
+from shardline.entitlement.hierarchy import may_time_out
+from shardline.schemas import requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Intent
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.forms import FieldError
+from shardline.schemas.ids import now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import to_ms
+from shardline.schemas.state import Member
+
+_TIMEOUT = "communication_disabled_until"
+_LONGEST_TIMEOUT_MS = 28 * 86_400_000 + 60_000
+_PERMISSION_OF_FIELD = {
+    "roles": P.MANAGE_ROLES,
+    _TIMEOUT: P.MODERATE_MEMBERS,
+    "mute": P.MUTE_MEMBERS,
+    "deaf": P.DEAFEN_MEMBERS,
+    "channel_id": P.MOVE_MEMBERS,
+}
+_PRUNING = P.KICK_MEMBERS | P.MANAGE_GUILD
+
+
+async def get(call: Call) -> Payload:
+    member = await call.services.chat.get_member(call.here.state.id, call.path["user_id"])
+    if member is None:
+        raise unknown(ErrorCode.UNKNOWN_MEMBER)
+    return rest_member(member)
+
+
+async def page(call: Call) -> list[Payload]:
+    if not call.here.is_approved(Intent.GUILD_MEMBERS):
+        raise no_access("listing members needs the GUILD_MEMBERS intent")
+    return await search(call)
+
+
+async def search(call: Call) -> list[Payload]:
+    asked = call.query
+    found = await call.services.chat.list_members(
+        call.here.state.id,
+        after=int(asked.get("after", 0)),
+        limit=asked["limit"],
+        query=asked.get("query"),
+    )
+    return list(map(rest_member, found.members))
+
+
+async def edit(call: Call) -> Payload:
+    change, place = dict(call.body), call.here
+    call.require(sum(bit for name, bit in _PERMISSION_OF_FIELD.items() if name in change))
+    is_self = call.path["user_id"] == call.bot.id
+    if "nick" in change:
+        require_any(call.held, P.MANAGE_NICKNAMES | P.CHANGE_NICKNAME * is_self)
+    if "flags" in change:
+        require_any(call.held, P.MANAGE_GUILD | P.MANAGE_ROLES)
+    target = await ranks.member(call, call.path["user_id"])
+    if change.keys() & {"nick", "flags"} and not is_self:
+        ranks.require_above(place, target)
+    if _TIMEOUT in change:
+        _require_timing_out(call, target, change[_TIMEOUT])
+    if change.get("channel_id"):
+        await call.sibling(change["channel_id"], P.CONNECT | P.MOVE_MEMBERS)
+    if "roles" in change:
+        # As a difference, so that a role given by somebody else meanwhile is not taken away.
+        wanted, held = set(map(int, change.pop("roles"))) - {place.state.id}, set(target.roles)
+        change["add_roles"] = [
+            str(ranks.assignable(place, id_).id) for id_ in sorted(wanted - held)
+        ]
+        change["remove_roles"] = [
+            str(ranks.assignable(place, id_).id) for id_ in sorted(held - wanted)
+        ]
+    return rest_member(await call.act(op.EDIT_MEMBER, change))
+
+
+def _require_timing_out(call: Call, target: Member, until: str | None) -> None:
+    if until is not None and to_ms(until) > now_ms() + _LONGEST_TIMEOUT_MS:
+        raise FieldError(
+            "INVALID_COMMUNICATION_DISABLED_TIMESTAMP", "is more than 28 days away"
+        ).within(_TIMEOUT)
+    ranks.require_above(call.here, target)
+    if until is not None and not may_time_out(call.here.state, call.here.member, target, now_ms()):
+        raise not_permitted(f"member {target.id} is an administrator, and cannot be timed out")
+
+
+async def edit_self(call: Call) -> Payload:
+    if "nick" in call.body:
+        require_any(call.held, P.CHANGE_NICKNAME | P.MANAGE_NICKNAMES)
+    return rest_member(await call.act(op.EDIT_MEMBER, call.body, user_id=call.bot.id))
+
+
+async def give_role(call: Call) -> None:
+    await call.act(
+        op.EDIT_MEMBER, {"add_roles": [str(ranks.assignable(call.here, call.path["role_id"]).id)]}
+    )
+
+
+async def take_role(call: Call) -> None:
+    await call.act(
+        op.EDIT_MEMBER,
+        {"remove_roles": [str(ranks.assignable(call.here, call.path["role_id"]).id)]},
+    )
+
+
+async def kick(call: Call) -> None:
+    ranks.require_above(call.here, await ranks.member(call, call.path["user_id"]))
+    await call.act(op.KICK)
+
+
+async def prune(call: Call) -> Payload:
+    asked = call.body or call.query
+    roles = [str(ranks.role_below(call.here, id_).id) for id_ in asked.get("include_roles", ())]
+    action = op.COUNT_IDLE if call.body is None else op.PRUNE
+    done = await call.act(action, {"days": asked["days"], "include_roles": roles})
+    return {"pruned": done["count"] if asked.get("compute_prune_count", True) else None}
+
+
+_ALL = "/guilds/{guild_id}/members"
+_ONE = _ALL + "/{user_id}"
+
+ROUTES = (
+    Route("GET", _ALL, Bucket.HISTORY, 0, page, query=requests.MEMBER_PAGE),
+    Route("GET", _ALL + "/search", Bucket.SEARCH, 0, search, query=requests.MEMBER_SEARCH),
+    Route("GET", _ONE, Bucket.READ, 0, get),
+    Route("PATCH", _ONE, Bucket.MEMBER, 0, edit, requests.MEMBER_CHANGE),
+    Route(
+        "PATCH",
+        _ALL + "/@me",
+        Bucket.MEMBER,
+        0,
+        edit_self,
+        requests.OWN_MEMBER_CHANGE,
+        uploads=True,
+    ),
+    Route("DELETE", _ONE, Bucket.BAN, P.KICK_MEMBERS, kick),
+    Route("PUT", _ONE + "/roles/{role_id}", Bucket.MEMBER, P.MANAGE_ROLES, give_role),
+    Route("DELETE", _ONE + "/roles/{role_id}", Bucket.MEMBER, P.MANAGE_ROLES, take_role),
+    Route(
+        "GET",
+        "/guilds/{guild_id}/prune",
+        Bucket.SEARCH,
+        _PRUNING,
+        prune,
+        query=requests.PRUNE_COUNT,
+    ),
+    Route("POST", "/guilds/{guild_id}/prune", Bucket.BULK, _PRUNING, prune, requests.PRUNE),
+)

@@ -1,0 +1,236 @@
+"""Messages: sending, reading, changing, pinning and searching them, and their polls."""
+
+from http import HTTPStatus
+
+from shardline.api import reading, sending
+from shardline.api.answers import rest_message, rest_users
+from shardline.api.authority import Place
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route, passing
+from shardline.api.refusals import RefusalError, bad_request, no_access, not_permitted, unknown
+from shardline.api.routes.users import require_shared_server
+from shardline.connectors import operations as op
+from shardline.schemas import drafts, requests
+from shardline.schemas.codes import ChannelType, ErrorCode
+from shardline.schemas.flags import Intent
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.forms import FieldError
+from shardline.schemas.ids import created_ms, now_ms
+from shardline.schemas.json_text import Payload
+
+_HISTORY = P.READ_MESSAGE_HISTORY
+_WITHOUT_MESSAGES = (ChannelType.CATEGORY, ChannelType.FORUM, ChannelType.MEDIA)
+_BULK_DELETE_MS = 14 * 86_400_000
+_SEARCHED_CHANNELS = 10_000
+_MOST_OLD_PINS = 50
+
+
+async def require_sending(call: Call) -> None:
+    if call.direct is not None:
+        await require_shared_server(call, call.direct["recipients"])
+        return
+    if call.channel.type in _WITHOUT_MESSAGES:
+        raise bad_request(
+            ErrorCode.NOT_A_TEXT_CHANNEL, "Cannot send messages in a non-text channel"
+        )
+    call.require(P.SEND_MESSAGES_IN_THREADS if call.channel.is_thread else P.SEND_MESSAGES)
+    if call.channel.locked:
+        call.require(P.MANAGE_THREADS, ErrorCode.THREAD_LOCKED)
+
+
+async def create(call: Call) -> Payload:
+    draft, channel_id = sending.new_draft(call.body, call.files), call.path["channel_id"]
+    await require_sending(call)
+    draft = sending.within(call.held, call.place and call.place.state, draft)
+    reference = draft.get("message_reference")
+    if reference is not None and reference["type"] == drafts.FORWARD:
+        await _require_whole(call, reference)
+    elif reference is not None:
+        if reference.get("channel_id", str(channel_id)) != str(channel_id):
+            reason = "Cannot reply to a message in a different channel"
+            misfit = FieldError("REPLIES_CANNOT_REFERENCE_OTHER_CHANNEL", reason)
+            raise misfit.within("message_reference")
+        call.require(_HISTORY, ErrorCode.REPLY_NEEDS_HISTORY)
+    enforced = draft.pop("enforce_nonce") and "nonce" in draft
+    key = f"nonce-{call.bot.id}-{channel_id}-{draft['nonce']}" if enforced else None
+    return reading.shown(call, await call.act(op.SEND_MESSAGE, draft, key))
+
+
+async def _require_whole(call: Call, reference: Payload) -> None:
+    """A forward is the bot's own message, so it would show the bot what it may not read."""
+    source_id = int(reference.get("channel_id", call.path["channel_id"]))
+    found = await call.services.authority.in_channel(call.bot, source_id, fresh=call.fresh)
+    source = found if isinstance(found, Place) else None
+    if source is not None and not source.may(source_id, P.VIEW_CHANNEL | _HISTORY):
+        raise not_permitted("the bot lacks VIEW_CHANNEL or READ_MESSAGE_HISTORY at the original")
+    where: Payload = {"server_id": source and source.state.id, "channel_id": source_id}
+    original = await call.act(op.GET_MESSAGE, message_id=reference["message_id"], **where)
+    read = reading.readable(source, call.bot.id, original)
+    if read is None or original["channel_id"] != str(source_id):
+        raise unknown(ErrorCode.UNKNOWN_MESSAGE)
+    parts = ("content", "embeds", "attachments", "components", "poll", "message_snapshots")
+    if any((read.get(name) or None) != (original.get(name) or None) for name in parts):
+        reason = "Cannot forward a message whose content the bot may not read"
+        raise RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.CANNOT_READ_FORWARDED, reason)
+
+
+async def history(call: Call) -> list[Payload]:
+    if not call.held & _HISTORY and not call.fresh:
+        call.require(_HISTORY)  # only so that it is judged again: the answer is an empty list
+    found = await call.act(op.LIST_MESSAGES, call.query) if call.held & _HISTORY else []
+    return reading.shown_all(call, found)
+
+
+async def edit(call: Call) -> Payload:
+    draft, before = sending.with_files(call.body, call.files), await reading.fetch(call)
+    if not reading.is_own(call, before):
+        if draft.keys() - {"flags", "allowed_mentions"}:
+            reason = "Cannot edit a message authored by another user"
+            raise RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.NOT_THE_AUTHOR, reason)
+        call.require(P.MANAGE_MESSAGES | _HISTORY)
+        draft = {"flags": (before | draft)["flags"] & drafts.SUPPRESS_EMBEDS}
+    _require_awake(call)
+    draft = sending.within(call.held, call.place and call.place.state, draft)
+    return reading.shown(call, await call.act(op.EDIT_MESSAGE, draft))
+
+
+async def delete(call: Call) -> None:
+    if not reading.is_own(call, await reading.fetch(call)):
+        call.require(P.MANAGE_MESSAGES)
+    await call.act(op.DELETE_MESSAGE)
+
+
+async def delete_many(call: Call) -> None:
+    ids = call.body["messages"]
+    if len(set(ids)) < len(ids):
+        misfit = FieldError("SET_TYPE_ALREADY_CONTAINS_VALUE", "an id is listed twice")
+        raise misfit.within("messages")
+    if any(created_ms(int(id_)) < now_ms() - _BULK_DELETE_MS for id_ in ids):
+        reason = "You can only bulk delete messages that are under 14 days old."
+        raise bad_request(ErrorCode.TOO_OLD_TO_BULK_DELETE, reason)
+    await call.act(op.DELETE_MESSAGES, call.body)
+
+
+async def crosspost(call: Call) -> Payload:
+    if call.channel.type != ChannelType.ANNOUNCEMENT:
+        raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "Only an announcement can be published")
+    if not reading.is_own(call, await reading.fetch(call)):
+        call.require(P.MANAGE_MESSAGES | _HISTORY)
+    return reading.shown(call, await call.act(op.CROSSPOST))
+
+
+async def pins(call: Call) -> Payload:
+    limit = call.query.get("limit", _MOST_OLD_PINS)
+    if not call.held & _HISTORY and not call.fresh:
+        call.require(_HISTORY)
+    asked = call.query | {"limit": limit + 1}
+    found = await call.act(op.LIST_PINS, asked) if call.held & _HISTORY else []
+    items = [
+        {"pinned_at": each["pinned_at"], "message": message}
+        for each in found[:limit]
+        for message in reading.shown_all(call, [each["message"]])
+    ]
+    return {"items": items, "has_more": len(found) > limit}
+
+
+async def pinned_messages(call: Call) -> list[Payload]:
+    return [item["message"] for item in (await pins(call))["items"]]
+
+
+async def voters(call: Call) -> Payload:
+    if "poll" not in await reading.fetch(call):
+        raise bad_request(ErrorCode.NOT_A_POLL, "The message has no poll that the bot may read")
+    return {"users": rest_users(await call.act(op.LIST_VOTERS, call.query))}
+
+
+async def end_poll(call: Call) -> Payload:
+    if not reading.is_own(call, await reading.fetch(call)):
+        reason = "Cannot end a poll that another user made"
+        raise RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.NOT_THE_AUTHOR, reason)
+    return reading.shown(call, await call.act(op.END_POLL))
+
+
+async def typing(call: Call) -> None:
+    await require_sending(call)
+    await call.act(op.TYPE)
+
+
+async def search(call: Call) -> Payload:
+    """Even a count of matches would tell content, so it takes the intent."""
+    if not call.here.is_approved(Intent.MESSAGE_CONTENT):
+        raise no_access("searching needs the MESSAGE_CONTENT intent in this server")
+    place, _ = await call.services.authority.with_channels(call.here)
+    asked = call.query.get("channel_id") or map(str, place.state.channels)
+    open_ = [id_ for id_ in asked if place.may(id_, P.VIEW_CHANNEL | _HISTORY)][:_SEARCHED_CHANNELS]
+    found = await call.act(op.SEARCH_MESSAGES, call.query | {"channel_id": open_})
+    read = (
+        reading.readable(place, call.bot.id, m)
+        for m in found["messages"]
+        if m["channel_id"] in open_
+    )
+    return {
+        "messages": [[rest_message(message) | {"hit": True}] for message in read if message],
+        "total_results": found["total"],
+        "doing_deep_historical_index": False,
+    }
+
+
+def _require_awake(call: Call) -> None:
+    if call.place is not None and call.channel.locked:
+        call.require(P.MANAGE_THREADS, ErrorCode.THREAD_LOCKED)
+
+
+_CHANNEL = "/channels/{channel_id}"
+_ALL = _CHANNEL + "/messages"
+_ONE = _ALL + "/{message_id}"
+_POLL = _CHANNEL + "/polls/{message_id}"
+
+ROUTES = (
+    Route("POST", _ALL, Bucket.SEND, 0, create, drafts.MESSAGE, direct=True, uploads=True),
+    Route("GET", _ALL, Bucket.HISTORY, 0, history, query=requests.HISTORY, direct=True),
+    Route("GET", _ONE, Bucket.READ, _HISTORY, reading.fetch, direct=True),
+    Route("PATCH", _ONE, Bucket.EDIT_MESSAGE, 0, edit, drafts.EDIT, direct=True, uploads=True),
+    Route("DELETE", _ONE, Bucket.DELETE_MESSAGE, 0, delete, direct=True),
+    Route(
+        "POST",
+        _ALL + "/bulk-delete",
+        Bucket.BULK,
+        P.MANAGE_MESSAGES,
+        delete_many,
+        requests.BULK_DELETE,
+    ),
+    Route("POST", _ONE + "/crosspost", Bucket.BULK, P.SEND_MESSAGES, crosspost),
+    Route("GET", _ALL + "/pins", Bucket.HISTORY, 0, pins, query=requests.PINS, direct=True),
+    Route("GET", _CHANNEL + "/pins", Bucket.HISTORY, 0, pinned_messages, direct=True),
+    *(
+        Route(
+            method,
+            f"{base}/pins/{{message_id}}",
+            Bucket.CHANNEL,
+            P.PIN_MESSAGES,
+            passing(action),
+            direct=True,
+        )
+        for base in (_ALL, _CHANNEL)
+        for method, action in (("PUT", op.PIN), ("DELETE", op.UNPIN))
+    ),
+    Route(
+        "GET",
+        _POLL + "/answers/{answer_id}",
+        Bucket.READ,
+        _HISTORY,
+        voters,
+        query=requests.USER_PAGE,
+        direct=True,
+    ),
+    Route("POST", _POLL + "/expire", Bucket.EDIT_MESSAGE, 0, end_poll, direct=True),
+    Route("POST", _CHANNEL + "/typing", Bucket.TYPING, 0, typing, direct=True),
+    Route(
+        "GET",
+        "/guilds/{guild_id}/messages/search",
+        Bucket.SEARCH,
+        0,
+        search,
+        query=requests.MESSAGE_SEARCH,
+    ),
+)

@@ -1,0 +1,97 @@
+"""Roles."""
+
+from msgspec.structs import replace
+
+from shardline.api import ranks
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route, passing
+from shardline.api.refusals import bad_request, not_permitted, unknown
+from shardline.api.routes.servers import whole
+from shardline.connectors import operations as op
+from shardline.entitlement.hierarchy import rank_of_member, rank_of_role
+from shardline.schemas import requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import Member, ServerState
+
+
+async def of_server(call: Call) -> list[Payload]:
+    return list((await whole(call))["roles"])
+
+
+async def get(call: Call) -> Payload:
+    for role in await of_server(call):
+        if role["id"] == str(call.path["role_id"]):
+            return role
+    raise unknown(ErrorCode.UNKNOWN_ROLE)
+
+
+async def create(call: Call) -> Payload:
+    """Without `permissions`, it gets those of @everyone's that the bot could give."""
+    state = call.here.state
+    usual = state.roles[state.id].permissions & call.held if state.id in state.roles else 0
+    form = {"permissions": str(usual)} | call.body
+    ranks.require_giving(call.held, 0, int(form["permissions"]))
+    role: Payload = await call.act(op.CREATE_ROLE, form)
+    return role
+
+
+async def edit(call: Call) -> Payload:
+    # What counts is what it adds, so the role must be as it is now.
+    call.fresh = "permissions" in call.body or call.fresh
+    place = await call.server(call.here.state.id)
+    before = ranks.role_below(place, call.path["role_id"]).permissions
+    ranks.require_giving(place.permissions, before, int(call.body.get("permissions", before)))
+    role: Payload = await call.act(op.EDIT_ROLE, call.body)
+    return role
+
+
+async def order(call: Call) -> list[Payload]:
+    """Libraries renumber every role, so it is the order that is judged, and not the numbers."""
+    call.fresh = True
+    place = await call.server(call.here.state.id)
+    before, moves = place.state, [move for move in call.body if "position" in move]
+    after = replace(before, roles=dict(before.roles))
+    for move in moves:
+        if int(move["id"]) not in before.roles:
+            raise unknown(ErrorCode.UNKNOWN_ROLE)
+        after.roles[int(move["id"])] = replace(
+            before.roles[int(move["id"])], position=move["position"]
+        )
+    if _out_of_reach(before, place.member) != _out_of_reach(after, place.member):
+        raise not_permitted("only roles below the bot's highest role can move, and only below it")
+    return list(await call.act(op.ORDER_ROLES, moves))
+
+
+def _out_of_reach(state: ServerState, bot: Member) -> list[int]:
+    top = rank_of_member(state, bot)
+    ranked = sorted((rank_of_role(state, role), role.id) for role in state.roles.values())
+    return [role_id for rank, role_id in ranked if rank >= top]
+
+
+async def delete(call: Call) -> None:
+    role = ranks.role_below(call.here, call.path["role_id"])
+    if role.managed or role.id == call.here.state.id:
+        raise bad_request(
+            ErrorCode.INVALID_ROLE, "Invalid Role: it is @everyone or an integration's"
+        )
+    await call.act(op.DELETE_ROLE)
+
+
+def _by_id(counts: list[Payload]) -> Payload:
+    return {each["id"]: each["count"] for each in counts}
+
+
+_ALL = "/guilds/{guild_id}/roles"
+_ONE = _ALL + "/{role_id}"
+
+ROUTES = (
+    Route("GET", _ALL, Bucket.READ, 0, of_server),
+    Route("GET", _ONE, Bucket.READ, 0, get),
+    Route("GET", _ALL + "/member-counts", Bucket.SEARCH, 0, passing(op.COUNT_ROLES, _by_id)),
+    Route("POST", _ALL, Bucket.ROLE, P.MANAGE_ROLES, create, requests.ROLE, uploads=True),
+    Route("PATCH", _ALL, Bucket.ROLE, P.MANAGE_ROLES, order, requests.ROLE_ORDER),
+    Route("PATCH", _ONE, Bucket.ROLE, P.MANAGE_ROLES, edit, requests.ROLE, uploads=True),
+    Route("DELETE", _ONE, Bucket.ROLE, P.MANAGE_ROLES, delete),
+)

@@ -1,0 +1,148 @@
+"""Servers, their audit logs, and their integrations, which are the installed bots."""
+
+from shardline.api import ranks
+from shardline.api.answers import counts, only, rest_server, rest_users
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route
+from shardline.api.refusals import unknown
+from shardline.connectors import operations as op
+from shardline.schemas import requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.ids import now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import MisfitError, to_ms
+
+# A server's other features are the chat service's to give.
+_FEATURES = {
+    "INVITES_DISABLED": P.MANAGE_GUILD,
+    "RAID_ALERTS_DISABLED": P.MANAGE_GUILD,
+    "COMMUNITY": P.ADMINISTRATOR,
+    "DISCOVERABLE": P.ADMINISTRATOR,
+}
+_PREVIEWED = ("id", "name", "icon", "description", "home_header", "splash", "discovery_splash")
+_NOT_KEPT = (
+    *("integrations", "webhooks", "threads", "guild_scheduled_events"),
+    *("application_commands", "auto_moderation_rules"),
+)
+_ENTRY = ("id", "action_type", "user_id", "target_id", "changes", "options", "reason")
+_MOST_INTEGRATIONS = 50
+_LONGEST_PAUSE_MS = 86_400_000 + 60_000
+
+
+async def whole(call: Call) -> Payload:
+    return await call.services.chat.get_server(call.here.state.id)
+
+
+async def get(call: Call) -> Payload:
+    return rest_server(await whole(call), with_counts=call.query["with_counts"])
+
+
+async def preview(call: Call) -> Payload:
+    server = await whole(call)
+    return only(rest_server(server), *_PREVIEWED, "features", "emojis", "stickers") | counts(server)
+
+
+async def edit(call: Call) -> Payload:
+    change = dict(call.body)
+    for name in requests.SERVER_CHANNELS:
+        if change.get(name):
+            await call.sibling(change[name])
+    if "features" in change:
+        before = set((await whole(call))["features"])
+        toggled = (before ^ set(change["features"])) & _FEATURES.keys()
+        for feature in toggled:
+            call.require(_FEATURES[feature])
+        change["features"] = sorted(before ^ toggled)
+    return rest_server(await call.act(op.EDIT_SERVER, change))
+
+
+async def pause(call: Call) -> Payload:
+    for name, until in call.body.items():
+        if until and to_ms(until) > now_ms() + _LONGEST_PAUSE_MS:
+            raise MisfitError("is more than 24 hours away").within(name)
+    server = await call.act(op.EDIT_SERVER, {"incidents_data": call.body})
+    return dict.fromkeys(requests.INCIDENTS.fields) | (server["incidents_data"] or {})
+
+
+async def vanity(call: Call) -> Payload:
+    server = await whole(call)
+    return {"code": server["vanity_url_code"], "uses": server.get("vanity_url_uses", 0)}
+
+
+async def audit_log(call: Call) -> Payload:
+    log = await call.act(op.LIST_AUDIT, call.query)
+    entries = [only(entry, *_ENTRY) for entry in log["entries"]]
+    return dict.fromkeys(_NOT_KEPT, ()) | {
+        "audit_log_entries": entries,
+        "users": rest_users(log["users"]),
+    }
+
+
+async def integrations(call: Call) -> list[Payload]:
+    registry = call.services.registry
+    rows = [row for row in await registry.installations(server_id=call.here.state.id) if row.live]
+    bots = [await registry.application(row.application_id) for row in rows[:_MOST_INTEGRATIONS]]
+    return [
+        {
+            "id": str(bot.id),
+            "type": "discord",
+            "name": bot.name,
+            "enabled": not bot.suspended,
+            "account": {"id": str(bot.id), "name": bot.name},
+            "scopes": ["bot", "applications.commands"],
+            "application": {
+                "id": str(bot.id),
+                "name": bot.name,
+                "icon": bot.icon,
+                "description": bot.description,
+                "type": None,
+                "bot": bot.public_user(),
+            },
+        }
+        for bot in bots
+        if bot is not None
+    ]
+
+
+async def remove_integration(call: Call) -> None:
+    registry, server_id, bot_id = (
+        call.services.registry,
+        call.here.state.id,
+        call.path["integration_id"],
+    )
+    row = await registry.installation(bot_id, server_id)
+    if row is None or not row.live:
+        raise unknown(ErrorCode.UNKNOWN_INTEGRATION)
+    if bot_id != call.bot.id:
+        ranks.require_above(call.here, await ranks.member(call, bot_id))
+    await registry.revoke(bot_id, server_id, actor=f"bot:{call.bot.id}")
+
+
+_ONE = "/guilds/{guild_id}"
+
+ROUTES = (
+    Route("GET", _ONE, Bucket.READ, 0, get, query=requests.COUNTS),
+    Route("GET", _ONE + "/preview", Bucket.READ, 0, preview),
+    Route("PATCH", _ONE, Bucket.SERVER, P.MANAGE_GUILD, edit, requests.SERVER_CHANGE, uploads=True),
+    Route(
+        "PUT", _ONE + "/incident-actions", Bucket.SERVER, P.MANAGE_GUILD, pause, requests.INCIDENTS
+    ),
+    Route("GET", _ONE + "/vanity-url", Bucket.READ, P.MANAGE_GUILD, vanity),
+    Route(
+        "GET",
+        _ONE + "/audit-logs",
+        Bucket.HISTORY,
+        P.VIEW_AUDIT_LOG,
+        audit_log,
+        query=requests.AUDIT_PAGE,
+    ),
+    Route("GET", _ONE + "/integrations", Bucket.SEARCH, P.MANAGE_GUILD, integrations),
+    Route(
+        "DELETE",
+        _ONE + "/integrations/{integration_id}",
+        Bucket.SERVER,
+        P.MANAGE_GUILD,
+        remove_integration,
+    ),
+)

@@ -1,0 +1,88 @@
+"""Users, the bot's own user and servers, and its direct channels."""
+
+from shardline.api.answers import counts, only, rest_channel, rest_user
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Route
+from shardline.api.refusals import RefusalError
+from shardline.api.routes.login import empty_list
+from shardline.connectors import operations as op
+from shardline.registry.applications import checked_name
+from shardline.schemas import json_text, requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import MisfitError
+
+
+async def own(call: Call) -> Payload:
+    return call.bot.user_payload()
+
+
+async def edit_own(call: Call) -> Payload:
+    try:
+        name = checked_name(call.body.get("username", call.bot.name))
+    except ShardlineError as error:
+        raise MisfitError(str(error)).within("username") from None
+    user = await call.act(op.EDIT_BOT, call.body | {"username": name})
+    changed = await call.services.registry.update_profile(
+        call.bot.id, actor=f"bot:{call.bot.id}", name=name, avatar=user["avatar"]
+    )
+    return changed.user_payload() | only(user, "banner")
+
+
+async def own_servers(call: Call) -> list[Payload]:
+    asked, shown = call.query, []
+    rows = await call.services.registry.installations_page(
+        call.bot.id,
+        after=int(asked.get("after", 0)),
+        before=int(asked["before"]) if "before" in asked else None,
+        limit=asked["limit"],
+    )
+    for place in filter(None, map(call.services.authority.as_replicated, rows)):
+        server = json_text.decode(place.state.server.payload)
+        counted = counts({"member_count": place.state.server.member_count})
+        shown.append(
+            only(server, "id", "name", "icon", "banner", "features")
+            | {"owner": False, "permissions": str(place.permissions)}
+            | (counted if asked["with_counts"] else {})
+        )
+    return shown
+
+
+async def leave(call: Call) -> None:
+    await call.services.registry.revoke(call.bot.id, call.here.state.id, actor=f"bot:{call.bot.id}")
+
+
+async def require_shared_server(call: Call, recipients: list[Payload]) -> None:
+    """The bot's member outlasts its revocation by a while, so the registry has the last word."""
+    for user in recipients:
+        theirs = [int(each["id"]) for each in await call.services.chat.servers_of(int(user["id"]))]
+        if await call.services.registry.live_among(call.bot.id, theirs):
+            return
+    reason = "Cannot send messages to this user: the bot is in none of their servers"
+    raise RefusalError(403, ErrorCode.CANNOT_MESSAGE_USER, reason)
+
+
+async def open_direct(call: Call) -> Payload:
+    await require_shared_server(call, [{"id": call.body["recipient_id"]}])
+    return rest_channel(await call.act(op.OPEN_DIRECT, call.body))
+
+
+async def get(call: Call) -> Payload:
+    """The chat service knows a bot only once it is installed somewhere."""
+    if call.path["user_id"] == call.bot.id:
+        return call.bot.public_user()
+    return rest_user(await call.act(op.GET_USER))
+
+
+_OWN = "/users/@me"
+
+ROUTES = (
+    Route("GET", _OWN, Bucket.LOGIN, 0, own),
+    Route("PATCH", _OWN, Bucket.PROFILE, 0, edit_own, requests.OWN_USER_CHANGE, uploads=True),
+    Route("GET", _OWN + "/guilds", Bucket.HISTORY, 0, own_servers, query=requests.SERVER_PAGE),
+    Route("DELETE", _OWN + "/guilds/{guild_id}", Bucket.SERVER, 0, leave),
+    Route("POST", _OWN + "/channels", Bucket.DIRECT, 0, open_direct, requests.DIRECT_CHANNEL),
+    Route("GET", _OWN + "/connections", Bucket.READ, 0, empty_list),
+    Route("GET", "/users/{user_id}", Bucket.READ, 0, get),
+)

@@ -1,0 +1,175 @@
+"""Webhooks. One that a bot made works only while that bot is installed."""
+
+import hmac
+from functools import partial
+
+from shardline.api import foreign, sending
+from shardline.api.answers import only, rest_message, with_users, without
+from shardline.api.authority import Place
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Caller, Route
+from shardline.api.refusals import RefusalError, no_access, require, unknown
+from shardline.connectors import operations as op
+from shardline.schemas import drafts, requests
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import Permission as P  # noqa: N817
+from shardline.schemas.json_text import Payload
+
+_SHOWN = ("id", "type", "guild_id", "channel_id", "name", "avatar", "application_id")
+
+
+def _shown(call: Call, webhook: Payload) -> Payload:
+    """Another's token would let a bot post after it was revoked."""
+    if call.application is None:
+        return only(webhook, *_SHOWN, "token")
+    own = ("token",) if webhook["application_id"] == str(call.bot.id) else ()
+    return with_users(
+        only(webhook, *_SHOWN, *own, "user", "source_guild", "source_channel"), "user"
+    )
+
+
+async def of_channel(call: Call) -> list[Payload]:
+    found = await call.act(op.LIST_WEBHOOKS)
+    return [_shown(call, each) for each in found if each["channel_id"] == str(call.channel.id)]
+
+
+async def of_server(call: Call) -> list[Payload]:
+    place, _ = await call.services.authority.with_channels(call.here)
+    found = await call.act(op.LIST_WEBHOOKS)
+    return [
+        _shown(call, each) for each in found if place.may(each["channel_id"], P.MANAGE_WEBHOOKS)
+    ]
+
+
+async def create(call: Call) -> Payload:
+    return _shown(call, await call.act(op.CREATE_WEBHOOK, call.body))
+
+
+async def _reach(call: Call) -> tuple[Payload, Place | None]:
+    """The webhook in the path, if the caller may use it; and its bot's place, if it has a bot."""
+    webhook: Payload = await call.act(op.GET_WEBHOOK)
+    if call.application is not None:
+        call.place = await call.other_channel(webhook["channel_id"], P.MANAGE_WEBHOOKS)
+        return webhook, call.place
+    given, secret = call.path["webhook_token"], webhook.get("token", "")
+    if not (secret and hmac.compare_digest(given.encode(), secret.encode())):
+        raise RefusalError(401, ErrorCode.INVALID_WEBHOOK_TOKEN, "Invalid Webhook Token")
+    if webhook["application_id"] is None:
+        return webhook, None
+    owner = await call.services.registry.application(int(webhook["application_id"]))
+    if owner is None or owner.suspended:
+        raise no_access("the webhook's application is suspended or gone")
+    found = await call.services.authority.in_channel(
+        owner, int(webhook["channel_id"]), fresh=call.fresh
+    )
+    if not isinstance(found, Place):
+        raise unknown(ErrorCode.UNKNOWN_WEBHOOK)
+    require(found.permissions, P.VIEW_CHANNEL | P.MANAGE_WEBHOOKS)
+    return webhook, found
+
+
+async def get(call: Call) -> Payload:
+    return _shown(call, (await _reach(call))[0])
+
+
+async def edit(call: Call) -> Payload:
+    await _reach(call)
+    if "channel_id" in call.body:
+        await call.sibling(call.body["channel_id"], P.MANAGE_WEBHOOKS)
+    return _shown(call, await call.act(op.EDIT_WEBHOOK, call.body))
+
+
+async def delete(call: Call) -> None:
+    await _reach(call)
+    await call.act(op.DELETE_WEBHOOK)
+
+
+def _within(place: Place | None, call: Call, draft: Payload) -> Payload:
+    """It pings no more than its bot could. A person's webhook has components only on request."""
+    if place is not None:
+        return sending.pinging_within(place.permissions, place.state, draft)
+    return draft if call.query["with_components"] else without(draft, "components")
+
+
+def _posted(call: Call, message: Payload) -> Payload:
+    if message.get("webhook_id") != str(call.path["webhook_id"]):
+        raise unknown(ErrorCode.UNKNOWN_MESSAGE)
+    return rest_message(without(message, "referenced_message"))
+
+
+async def _execute(call: Call, form: Payload) -> Payload:
+    draft = _within((await _reach(call))[1], call, sending.new_draft(form, call.files))
+    return _posted(call, await call.act(op.EXECUTE_WEBHOOK, draft | only(call.query, "thread_id")))
+
+
+async def execute(call: Call) -> Payload | None:
+    message = await _execute(call, call.body)
+    return message if call.query.get("wait") else None
+
+
+async def execute_slack(call: Call) -> str:
+    await _execute(call, drafts.WEBHOOK_MESSAGE(foreign.from_slack(call.body)))
+    return "ok"
+
+
+async def execute_github(call: Call) -> None:
+    message = foreign.from_github(call.event, call.body)
+    await (_reach(call) if message is None else _execute(call, drafts.WEBHOOK_MESSAGE(message)))
+
+
+async def get_message(call: Call) -> Payload:
+    await _reach(call)
+    return _posted(call, await call.act(op.GET_WEBHOOK_MESSAGE))
+
+
+async def edit_message(call: Call) -> Payload:
+    draft = _within((await _reach(call))[1], call, sending.with_files(call.body, call.files))
+    return _posted(call, await call.act(op.EDIT_WEBHOOK_MESSAGE, draft))
+
+
+async def delete_message(call: Call) -> None:
+    await _reach(call)
+    await call.act(op.DELETE_WEBHOOK_MESSAGE)
+
+
+_OF_CHANNEL = "/channels/{channel_id}/webhooks"
+_ONE = "/webhooks/{webhook_id}"
+_WITH_TOKEN = _ONE + "/{webhook_token}"
+_MESSAGE = _WITH_TOKEN + "/messages/{message_id}"
+_by_token = partial(Route, query=requests.WEBHOOK_QUERY, caller=Caller.WEBHOOK)
+
+ROUTES = (
+    Route("GET", _OF_CHANNEL, Bucket.HISTORY, P.MANAGE_WEBHOOKS, of_channel),
+    Route(
+        "POST",
+        _OF_CHANNEL,
+        Bucket.WEBHOOK,
+        P.MANAGE_WEBHOOKS,
+        create,
+        requests.NEW_WEBHOOK,
+        uploads=True,
+    ),
+    Route("GET", "/guilds/{guild_id}/webhooks", Bucket.HISTORY, P.MANAGE_WEBHOOKS, of_server),
+    Route("GET", _ONE, Bucket.READ, P.MANAGE_WEBHOOKS, get),
+    Route(
+        "PATCH",
+        _ONE,
+        Bucket.WEBHOOK,
+        P.MANAGE_WEBHOOKS,
+        edit,
+        requests.WEBHOOK_CHANGE,
+        uploads=True,
+    ),
+    Route("DELETE", _ONE, Bucket.WEBHOOK, P.MANAGE_WEBHOOKS, delete),
+    _by_token("GET", _WITH_TOKEN, Bucket.READ, 0, get),
+    _by_token("PATCH", _WITH_TOKEN, Bucket.WEBHOOK, 0, edit, requests.WEBHOOK_LOOKS, uploads=True),
+    _by_token("DELETE", _WITH_TOKEN, Bucket.WEBHOOK, 0, delete),
+    _by_token(
+        "POST", _WITH_TOKEN, Bucket.EXECUTE, 0, execute, drafts.WEBHOOK_MESSAGE, uploads=True
+    ),
+    _by_token("POST", _WITH_TOKEN + "/slack", Bucket.EXECUTE, 0, execute_slack, foreign.SLACK),
+    _by_token("POST", _WITH_TOKEN + "/github", Bucket.EXECUTE, 0, execute_github, foreign.GITHUB),
+    _by_token("GET", _MESSAGE, Bucket.READ, 0, get_message),
+    _by_token("PATCH", _MESSAGE, Bucket.EXECUTE, 0, edit_message, drafts.EDIT, uploads=True),
+    _by_token("DELETE", _MESSAGE, Bucket.EXECUTE, 0, delete_message),
+)

@@ -1,0 +1,191 @@
+"""One server with a bot that may do all but administer, and makers of whatever a path names."""
+
+import base64
+import secrets
+
+import aiohttp
+
+from shardline.schemas.flags import ALL_PERMISSIONS, PRIVILEGED_INTENTS
+from shardline.schemas.flags import Permission as P  # noqa: N817
+
+ALL_BUT_ADMINISTRATOR = ALL_PERMISSIONS & ~P.ADMINISTRATOR
+IMAGE = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
+POLL = {"question": {"text": "Tea?"}, "answers": [{"poll_media": {"text": "Yes"}}]}
+THUMB = "\N{THUMBS UP SIGN}"
+
+
+class World:
+    def __init__(self, rest, chat):
+        self.rest, self.chat = rest, chat
+        self._lacking = {}
+
+    @classmethod
+    async def make(cls, rest, chat):
+        world = cls(rest, chat)
+        world.server_id, world.channel_id, world.owner_id = await chat.server()
+        world.bot = await world.other_bot(ALL_BUT_ADMINISTRATOR)
+        return world
+
+    async def other_bot(self, permissions, intents=PRIVILEGED_INTENTS):
+        """Its role is below those of the bots before it."""
+        return await self.rest.bot(self.server_id, permissions, intents)
+
+    async def lacking(self, bits):
+        if bits not in self._lacking:
+            self._lacking[bits] = await self.other_bot(ALL_BUT_ADMINISTRATOR & ~bits)
+        return self._lacking[bits]
+
+    async def do(self, method, path, body=None, **more):
+        path = path.replace("~", f"/guilds/{self.server_id}")
+        return await self.rest.ok(self.bot, method, path, body, **more)
+
+
+class Things:
+    """Each is made once, when it is first asked for."""
+
+    def __init__(self, world, **kinds):
+        self.world, self.do, self.chat = world, world.do, world.chat
+        self._kinds, self._made = kinds, {}
+
+    async def __call__(self, name):
+        """A path's step is of the kind that it is named for, unless another was given."""
+        kind = self._kinds.get(name, name.removesuffix("_id"))
+        if kind not in self._made:
+            self._made[kind] = await getattr(self, kind)()
+        return self._made[kind]
+
+    async def fill(self, value):
+        """Puts in each `{name}` of a path or a body."""
+        if isinstance(value, dict):
+            return {name: await self.fill(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [await self.fill(inner) for inner in value]
+        while isinstance(value, str) and "{" in value:
+            name = value.partition("{")[2].partition("}")[0]
+            value = value.replace(f"{{{name}}}", str(await self(name)))
+        return value
+
+    async def _new(self, path, **body):
+        return (await self.do("POST", await self.fill(path), body))["id"]
+
+    async def guild(self):
+        return self.world.server_id
+
+    async def application(self):
+        return self.world.bot.id
+
+    async def channel(self):
+        return await self._new("~/channels", name="text")
+
+    async def second(self):
+        return await self.channel()
+
+    async def category(self):
+        return await self._new("~/channels", name="category", type=4)
+
+    async def news(self):
+        return await self._new("~/channels", name="news", type=5)
+
+    async def thread(self, **fields):
+        return await self._new("/channels/{channel}/threads", **{"name": "t", "type": 11} | fields)
+
+    async def with_threads(self):
+        for kind in (11, 12):
+            await self.do("PATCH", f"/channels/{await self.thread(type=kind)}", {"archived": True})
+        return await self("channel")
+
+    async def user(self):
+        return await self.chat.member(self.world.server_id)
+
+    async def joiner(self):
+        await self.do("PUT", await self.fill("/channels/{channel_id}/thread-members/{user}"))
+        return await self("user")
+
+    async def banned(self):
+        await self.do("PUT", await self.fill("~/bans/{user}"))
+        return await self("user")
+
+    async def message(self):
+        return (await self.chat.say(await self("channel_id"), self.world.owner_id, "hello"))["id"]
+
+    async def own(self):
+        return await self._new("/channels/{channel_id}/messages", content="mine")
+
+    async def pinned(self):
+        await self.do("PUT", await self.fill("/channels/{channel_id}/messages/pins/{message}"))
+        return await self("message")
+
+    async def poll(self):
+        poll = await self._new("/channels/{channel_id}/messages", poll=POLL)
+        vote = await self.fill(f"/channels/{{channel_id}}/messages/{poll}/answers/1/{{user}}")
+        await self.chat.call("PUT", vote, status=204)
+        return poll
+
+    async def answer(self):
+        return 1
+
+    async def emoji_name(self):
+        return THUMB
+
+    async def reacted(self):
+        path = await self.fill("/channels/{channel_id}/messages/{message}/reactions/{emoji_name}")
+        await self.do("PUT", f"{path}/@me")
+        await self.chat.call("PUT", f"{path}/{await self('user')}", status=204)
+        return await self("message")
+
+    async def role(self):
+        return await self._new("~/roles", name="role", permissions="0")
+
+    async def holder(self):
+        await self.do("PUT", await self.fill("~/members/{user}/roles/{role}"))
+        return await self("user")
+
+    async def overwrite(self):
+        path = await self.fill("/channels/{channel_id}/permissions/{role}")
+        await self.do("PUT", path, {"type": 0, "deny": str(P.SEND_MESSAGES.value)})
+        return await self("role")
+
+    async def emoji(self):
+        return await self._new("~/emojis", name="smile", image=IMAGE)
+
+    async def own_emoji(self):
+        return await self._new("/applications/{application}/emojis", name="smile", image=IMAGE)
+
+    async def code(self):
+        invite = await self.do("POST", await self.fill("/channels/{channel_id}/invites"), {})
+        return invite["code"]
+
+    async def targeted(self):
+        path = await self.fill("/invites/{plain}/target-users")
+        await self.world.rest.ok(self.world.bot, "PUT", path, data=invitees(await self("user")))
+        return await self("plain")
+
+    async def plain(self):
+        return await self.code()
+
+    async def hook(self):
+        return await self.do(
+            "POST", await self.fill("/channels/{channel_id}/webhooks"), {"name": "hook"}
+        )
+
+    async def webhook(self):
+        return (await self("hook"))["id"]
+
+    async def webhook_token(self):
+        return (await self("hook"))["token"]
+
+    async def hooked(self):
+        return await self._new("/webhooks/{webhook}/{webhook_token}?wait=true", content="hooked")
+
+    async def integration(self):
+        return (await self.world.other_bot(0)).id
+
+    async def name(self):
+        return f"n{secrets.token_hex(4)}"
+
+
+def invitees(*user_ids):
+    form = aiohttp.FormData()
+    text = "\ufeffuser_id\r\n" + "".join(f"{user_id}\r\n" for user_id in user_ids)
+    form.add_field("target_users_file", text.encode(), filename="users.csv")
+    return form
