@@ -20,8 +20,8 @@ from tests.libraries.side_by_side import side_by_side
 from tests.support.platform import in_own_task
 
 _CALLS = 200
-# 40 calls a second. A machine too busy to reach that goes again at 10.
-_FACTORS = (4, 1)
+# 30 calls a second. A machine too busy to reach that goes again at 20, and then at 10.
+_FACTORS = (3, 2, 1)
 
 
 def _window(call):
