@@ -1,6 +1,7 @@
 """What a person may do in a server. The chat service is asked each time, and nothing is kept."""
 
 import asyncio
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -28,9 +29,13 @@ class Standing(NamedTuple):
 
     server: Server
     held: int
+    bot_roles: Mapping[int, int]
+    """The permissions of each bot's managed role."""
 
-    def may_not_grant(self, present: int, wanted: int) -> int:
-        return beyond_holding(self.held, implied(present), wanted)
+    def may_not_grant(self, bot_id: int, present: int, wanted: int) -> int:
+        """Any change sets the bot's role to its grant, so what the role has lost counts as new."""
+        on_role = self.bot_roles.get(bot_id, present)
+        return beyond_holding(self.held, implied(present) & implied(on_role), wanted)
 
 
 def implied(permissions: int) -> int:
@@ -52,7 +57,9 @@ async def standing_in(chat: ActionClient, server_id: int, user_id: int) -> Stand
     member, now, name = member_of_payload(payload), now_ms(), server["name"]
     held = server_permissions(state_of(server), member, now)
     if held & Permission.MANAGE_GUILD:
-        return Standing(Server(server_id, name), held)
+        managed = (role for role in server["roles"] if "bot_id" in role.get("tags", ()))
+        bot_roles = {int(role["tags"]["bot_id"]): int(role["permissions"]) for role in managed}
+        return Standing(Server(server_id, name), held, bot_roles)
     if (member.timed_out_until or 0) > now:
         message = f"You are timed out in {name}, and cannot manage its bots until that ends."
     else:

@@ -35,7 +35,7 @@ async def _show(visit: Visit) -> web.Response:
         other_server=_other_server(link),
         present=present,
         asked=asked,
-        barred=standing.may_not_grant(present.permissions if present else 0, asked),
+        barred=standing.may_not_grant(application.id, present.permissions if present else 0, asked),
         dropped=present.permissions & ~asked if present and not link.commands_only else 0,
     )
 
@@ -50,7 +50,8 @@ async def _approve(visit: Visit) -> web.Response:
         raise bad_request(f"The link does not ask for: {_listed(unasked)}.")
     standing, present = await _place(visit, link, link.server_id)
     before = present.permissions if present else 0
-    if barred := standing.may_not_grant(before, granted):
+    granted = before if link.commands_only else granted
+    if barred := standing.may_not_grant(application.id, before, granted):
         raise RefusalError(
             HTTPStatus.FORBIDDEN,
             f"You cannot grant what you do not hold in {standing.server.name}: {_listed(barred)}.",
@@ -62,7 +63,7 @@ async def _approve(visit: Visit) -> web.Response:
     changed = await visit.services.registry.install(
         application.id,
         link.server_id,
-        before if link.commands_only else granted,
+        granted,
         actor=visit.person.actor,
         withhold_content=withhold,
     )

@@ -61,3 +61,15 @@ async def test_nobody_else_sees_or_changes_an_installation(rig, person, installe
         assert {(page.status, "Helper" in page.text) for page in pages} == {(403, False)}
     assert (await outsider.post(f"/servers/{own}/bots/{bot}/revoke")).status == 404
     assert await rig.registry.installation(bot, server) == before
+
+
+async def test_a_manager_cannot_bring_back_what_the_bots_role_has_lost(rig, person, installed):
+    (bot, server, path), manager = installed, await person()
+    rig.chat.join(server, manager.user_id, P.MANAGE_GUILD)
+    stripped = {"id": "5", "name": "bot", "permissions": f"{P.SEND_MESSAGES:d}"}
+    rig.chat.servers[server]["roles"].append(stripped | {"tags": {"bot_id": str(bot)}})
+    link = f"/oauth2/authorize?client_id={bot}&scope=bot&permissions={GRANT}&guild_id={server}"
+    assert (await manager.post(link, permission=GRANT)).status == 403
+    await manager.post(f"{path}/narrow", permission=GRANT, withhold_content=1)
+    held = await rig.registry.installation(bot, server)
+    assert (held.permissions, held.withholds_content) == (P.SEND_MESSAGES, True)
