@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -57,8 +58,16 @@ class Place(NamedTuple):
         return bool(self.state.installations[self.bot_id].approved_intents & intent)
 
 
+class Source(IntEnum):
+    """Whose word counts for a server's state."""
+
+    REPLICA = 0
+    CHAT_IF_UP = 1
+    CHAT = 2
+
+
 class Authority:
-    """Judges by the replica or, when `fresh`, by what the chat service says now.
+    """Judges by the replica, or by what the chat service says now.
 
     Neither overrides the registry: without a live grant there, the bot has no place.
     """
@@ -71,15 +80,15 @@ class Authority:
         self._chat = chat
         self._patience = patience
 
-    async def in_server(self, bot: Application, server_id: int, *, fresh: bool = False) -> Place:
+    async def in_server(self, bot: Application, server_id: int, source: Source) -> Place:
         """Raises `RefusalError` unless the bot is installed there."""
         state = await self._granted(bot, server_id)
         if state is None:
             raise unknown(ErrorCode.UNKNOWN_GUILD)
-        return Place(await self._refreshed(state, bot.id) if fresh else state, bot.id)
+        return Place(await self._refreshed(state, bot.id, source) if source else state, bot.id)
 
     async def in_channel(
-        self, bot: Application, channel_id: int, *, fresh: bool = False
+        self, bot: Application, channel_id: int, source: Source
     ) -> Place | Payload:
         """Or the channel itself, if it is one of the bot's direct ones. Raises `RefusalError`."""
         known, told = self._replica.server_of_channel(channel_id), None
@@ -93,8 +102,10 @@ class Authority:
         state = await self._granted(bot, server_id)
         if state is None:
             raise no_access("the bot is not installed in this channel's server")
-        if fresh or told is not None:
-            state = await self._refreshed(state, bot.id, channel_id, told)
+        if source or told is not None:
+            state = await self._refreshed(
+                state, bot.id, Source.CHAT if told else source, channel_id, told
+            )
         if channel_id not in state.channels:
             raise unknown(ErrorCode.UNKNOWN_CHANNEL, JudgedError)
         return Place(state, bot.id, state.channels[channel_id])
@@ -125,7 +136,12 @@ class Authority:
         return told
 
     async def _refreshed(
-        self, state: ServerState, bot_id: int, channel_id: int = 0, told: Payload | None = None
+        self,
+        state: ServerState,
+        bot_id: int,
+        source: Source,
+        channel_id: int = 0,
+        told: Payload | None = None,
     ) -> ServerState:
         """All that decides is read anew, or nothing is: a mix could allow what neither does."""
         try:
@@ -136,7 +152,9 @@ class Authority:
                 found.append(await self._channel(bot_id, int(found[0]["parent_id"])))
             if any(each.get("guild_id") != str(state.id) for each in found):
                 raise malformed("the channel is in another server")
-        except (ChatRefusedError, ChatUnavailableError):
+        except (ChatRefusedError, ChatUnavailableError) as error:
+            if source is Source.CHAT and isinstance(error, ChatUnavailableError):
+                raise
             return state
         channels = state.channels | {int(each["id"]): channel_of(each) for each in found}
         members = {} if member is None else {bot_id: member_of_payload(member)}

@@ -1,7 +1,6 @@
 """Counting invalid requests for each token and address, and the bans that too many end in."""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter, OrderedDict
 from itertools import islice
@@ -72,9 +71,15 @@ class Bans:
             self._unshared[subject] += 1
 
     async def run(self) -> None:
+        gathering_since = time.monotonic()
         while True:
-            with contextlib.suppress(RedisError):
+            try:
                 await self._pool()
+                gathering_since = time.monotonic()
+            except RedisError:
+                # Several windows' counts must not arrive as one window's.
+                if time.monotonic() - gathering_since > self._settings.invalid_window / 2:
+                    self._unshared, gathering_since = Counter(), time.monotonic()
             await asyncio.sleep(_SHARE_SECONDS)
 
     async def _pool(self) -> None:

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
-from aiohttp import BodyPartReader, web
+from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from shardline.api.refusals import RefusalError, bad_request, invalid_form
@@ -20,6 +20,7 @@ from shardline.schemas.shape import MisfitError
 
 _FIELD = "payload_json"
 _MOST_FIELDS = 32
+_MOST_LINES = 10 * _MOST_FIELDS
 _CHUNK_BYTES = 256 * 1024
 # Room for a server's four pictures. A body this large is mostly strings, or it is refused.
 _BYTES_WITH_IMAGES = 12 * 1024 * 1024
@@ -38,12 +39,30 @@ class Body(NamedTuple):
     files: tuple[File, ...] = ()
 
 
+class _FewLines:
+    """A stream for aiohttp's form reader, which would read a preamble line by line for ever."""
+
+    def __init__(self, stream: StreamReader) -> None:
+        self._stream, self._left = stream, _MOST_LINES
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def readline(self, **limits: Any) -> bytes:
+        self._left -= 1
+        if self._left < 0:
+            raise ValueError("too many lines outside the parts")
+        return await self._stream.readline(**limits)
+
+
 class _Reader:
     def __init__(self, settings: ApiSettings, uploads: bool, meter: Callable[[int], None]) -> None:
         self._settings, self._uploads, self._meter = settings, uploads, meter
         self._left = settings.upload_bytes if uploads else settings.request_bytes
 
     async def read(self, request: web.Request) -> Body:
+        if request.headers.get("Content-Encoding", "identity") != "identity":
+            raise invalid_form(MisfitError("a compressed body is not taken"))
         if request.content_type == "multipart/form-data":
             return await self._parts(request)
         is_json = request.content_type == "application/json"
@@ -63,7 +82,7 @@ class _Reader:
         raise invalid_form(MisfitError(f"expected a Content-Type of {expected}"))
 
     async def _parts(self, request: web.Request) -> Body:
-        reader = await request.multipart()
+        reader = MultipartReader(request.headers, cast(StreamReader, _FewLines(request.content)))
         fields: dict[str, str] = {}
         files: list[File] = []
         for _ in range(_MOST_FIELDS):

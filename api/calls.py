@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from shardline.api import refusals
-from shardline.api.authority import Authority, Place
+from shardline.api.authority import Authority, Place, Source
 from shardline.api.bodies import File
 from shardline.api.buckets import Bucket
 from shardline.api.settings import ApiSettings
@@ -60,8 +60,7 @@ class Call:
     reason: str | None = None
     event: str = ""
     """What GitHub says it is reporting, for its form of webhook."""
-    fresh: bool = False
-    """The replica has refused it, and now the chat service's word counts."""
+    source: Source = Source.REPLICA
     place: Place | None = None
     direct: Payload | None = None
     """The direct channel in the path. There is no `place` then."""
@@ -89,13 +88,21 @@ class Call:
         refusals.require(self.held, needed, code)
 
     async def server(self, server_id: int) -> Place:
-        return await self.services.authority.in_server(self.bot, server_id, fresh=self.fresh)
+        return await self.services.authority.in_server(self.bot, server_id, self.source)
+
+    async def refresh(self, needed: int = 0) -> Place:
+        """For a check of what a change adds, which needs the present state to compare with."""
+        self.source, place = Source.CHAT, self.here
+        if place.channel is None:
+            self.place = await self.server(place.state.id)
+        else:
+            self.place = await self.other_channel(place.channel.id)
+        self.require(needed)
+        return self.place
 
     async def other_channel(self, channel_id: int | str, needed: int = 0) -> Place:
         """A server's channel that the body names. The bot must view it and hold `needed`."""
-        found = await self.services.authority.in_channel(
-            self.bot, int(channel_id), fresh=self.fresh
-        )
+        found = await self.services.authority.in_channel(self.bot, int(channel_id), self.source)
         if not isinstance(found, Place):
             raise not_in_direct()
         refusals.require(found.permissions, Permission.VIEW_CHANNEL | needed)

@@ -8,7 +8,7 @@ from shardline.schemas.json_text import Payload
 from shardline.schemas.objects import EMPTY_TEXT
 from shardline.schemas.shape import default, many, optional, text
 
-_SLACK_LINK = re.compile(r"<(https?://[^|>\s]{1,2000})\|([^>]{1,200})>")
+_SLACK_LINK = re.compile(r"<(https?://[^|<>\s]{1,2000})\|([^<>]{1,200})>")
 _COLOURS = {"good": "2eb886", "warning": "daa038", "danger": "a30200"}
 _QUIET: Payload = {"allowed_mentions": {"parse": []}}
 _COMMITS_SHOWN = 5

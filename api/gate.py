@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import time
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -9,8 +11,9 @@ from aiohttp import web
 
 from shardline.api import refusals
 from shardline.api.bans import Bans
+from shardline.api.buckets import Bucket
 from shardline.api.calls import Caller, Route, Services
-from shardline.api.limits import Limit, Limiter
+from shardline.api.limits import Limit, Limiter, Verdict
 from shardline.api.refusals import RefusalError
 from shardline.connectors.addresses import client_address
 from shardline.registry.applications import Application
@@ -20,6 +23,8 @@ from shardline.schemas.ids import parse_id
 from shardline.telemetry import metrics
 
 _MAJOR = ("channel_id", "guild_id", "webhook_id")
+_MOST_KNOWN_TOKENS = 200_000
+_CONFIRM_AFTER_SECONDS = 1
 _INVALID = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -31,11 +36,15 @@ class Visit:
     token: str | None = None
     """A digest, and only of a token that is real: forged ones would each cost a counter."""
     bot: Application | None = None
+    owner: Application | None = None
+    """The bot that made the webhook which is called."""
     headers: dict[str, str] = field(default_factory=dict)
+    began: float = field(default_factory=time.monotonic)
 
     @property
     def caller(self) -> str:
-        return self.address if self.bot is None else f"bot:{self.bot.id}"
+        bot = self.bot or self.owner
+        return self.address if bot is None else f"bot:{bot.id}"
 
 
 def too_many(
@@ -59,6 +68,7 @@ class Gate:
         self._settings, self._registry = services.settings, services.registry
         self._limiter = limiter
         self._bans = bans
+        self._real: OrderedDict[str, None] = OrderedDict()
 
     def receive(self, request: web.Request) -> Visit:
         forwarded = request.headers.getall("X-Forwarded-For", ())
@@ -69,19 +79,42 @@ class Gate:
         """Raises `RefusalError`. A banned caller costs no store anything."""
         given = request.headers.get("Authorization", "") if route.caller is Caller.BOT else ""
         token = f"token:{_digest(strip_prefix(given))}"
-        if left := max(map(self._bans.seconds_left, (visit.address, token))):
+        # A neighbour behind the same address must not be able to shut out a bot that is at work.
+        subjects = (token,) if token in self._real else (token, visit.address)
+        if left := max(map(self._bans.seconds_left, subjects)):
             reason = "You are banned for a while, after too many invalid requests (401, 403, 429)."
             refusal = too_many(left, "global", reason)
             visit.address = ""  # the ban must not prolong itself
             raise refusal
         if route.caller is Caller.BOT:
+            self._real.pop(token, None)
             visit.bot = await self._registry.authenticate(given)
-            if visit.bot is None:
-                raise RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
-            visit.token = token
-            if visit.bot.suspended:
-                raise refusals.no_access("the application is suspended")
+            if visit.bot is not None:
+                visit.token, self._real[token] = token, None
+                if len(self._real) > _MOST_KNOWN_TOKENS:
+                    self._real.popitem(last=False)
+            _require_standing(visit.bot)
         await self._count(visit, request, route)
+
+    async def admit_webhook(
+        self, visit: Visit, route: Route, channel_id: int, owner: Application | None
+    ) -> None:
+        """A bot's webhooks count against its ceiling, and those of one channel share a bucket."""
+        visit.owner = owner
+        if owner is not None:
+            verdict = await self._ask(
+                owner, visit.caller, visit.caller, route.bucket, channel_id, 2
+            )
+            if verdict.refused_by is not None:
+                raise too_many(verdict.refused_by.wait_ms / 1000, "shared")
+
+    async def confirm(self, visit: Visit, request: web.Request) -> Application | None:
+        """The bot as it is now: a slow body, or a wait for a slot, must not outlast its token."""
+        if visit.bot is None or time.monotonic() - visit.began < _CONFIRM_AFTER_SECONDS:
+            return visit.bot
+        return _require_standing(
+            await self._registry.authenticate(request.headers["Authorization"])
+        )
 
     def dismiss(self, visit: Visit, refusal: RefusalError) -> None:
         guessed = visit.bot is None and refusal.body["code"] == ErrorCode.UNKNOWN_WEBHOOK
@@ -96,12 +129,7 @@ class Gate:
         # By its number, or leading zeros would make new buckets.
         major = next((parse_id(steps[name]) for name in _MAJOR if name in steps), 0)
         owner = _digest(steps["webhook_token"]) if "webhook_token" in steps else visit.caller
-        factor = self._settings.bucket_factor * (bot.bucket_factor if bot else 1)
-        ceiling = (bot and bot.requests_per_second) or self._settings.requests_per_second
-        verdict = await self._limiter.admit(
-            Limit(f"{owner}:{bucket.id}:{major}", bucket.limit * factor, bucket.seconds),
-            Limit(visit.caller, ceiling, 1),
-        )
+        verdict = await self._ask(bot, owner, visit.caller, bucket, major or 0)
         standing = verdict.bucket
         visit.headers = {
             "X-RateLimit-Bucket": bucket.id,
@@ -117,6 +145,30 @@ class Gate:
             raise too_many(
                 verdict.refused_by.wait_ms / 1000, "global" if verdict.is_global else "user"
             )
+
+    async def _ask(
+        self,
+        bot: Application | None,
+        owner: str,
+        caller: str,
+        bucket: Bucket,
+        major: int,
+        times: int = 1,
+    ) -> Verdict:
+        factor = times * self._settings.bucket_factor * (bot.bucket_factor if bot else 1)
+        ceiling = (bot and bot.requests_per_second) or self._settings.requests_per_second
+        return await self._limiter.admit(
+            Limit(f"{owner}:{bucket.id}:{major}:{times}", bucket.limit * factor, bucket.seconds),
+            Limit(caller, ceiling, 1),
+        )
+
+
+def _require_standing(bot: Application | None) -> Application:
+    if bot is None:
+        raise refusals.unauthorized()
+    if bot.suspended:
+        raise refusals.no_access("the application is suspended")
+    return bot
 
 
 def _digest(secret: str) -> str:

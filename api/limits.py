@@ -111,8 +111,13 @@ class Limiter:
 
     async def admit(self, bucket: Limit, ceiling: Limit) -> Verdict:
         limits = (bucket, ceiling)
-        if self._alone.is_set() or any(self._window(each).used >= each.requests for each in limits):
+        if self._alone.is_set():
             return self._decide_here(limits)
+        # Read once: a full window that ended before a second look would admit without Redis.
+        windows = [self._window(each) for each in limits]
+        for number, (limit, window) in enumerate(zip(limits, windows, strict=True), 1):
+            if window.used >= limit.requests:
+                return _verdict(limits, windows, number)
         return await self._batcher.ask(limits)
 
     async def run(self) -> None:

@@ -40,6 +40,10 @@ def invalid_form(misfit: MisfitError) -> RefusalError:
     )
 
 
+def unauthorized() -> RefusalError:
+    return RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
+
+
 def bad_request(code: ErrorCode, reason: str) -> RefusalError:
     return RefusalError(HTTPStatus.BAD_REQUEST, code, reason)
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -13,12 +14,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shardline.api import refusals
-from shardline.api.authority import Place
+from shardline.api.authority import Place, Source
 from shardline.api.bodies import read_body
-from shardline.api.calls import Call, Reply, Route, Services, not_in_direct
-from shardline.api.gate import Gate, Visit, too_many
+from shardline.api.calls import Call, Caller, Reply, Route, Services, not_in_direct
+from shardline.api.gate import Gate, too_many
 from shardline.api.refusals import JudgedError, RefusalError
-from shardline.api.routes import ROUTES, VERSIONS
+from shardline.api.routes import ROUTES, VERSIONS, webhooks
 from shardline.api.slots import CrowdedError, Slots, Uploads
 from shardline.connectors.actions import REASON_HEADER, ChatRefusedError, ChatUnavailableError
 from shardline.registry.store import RegistryUnavailableError, UnknownApplicationError
@@ -48,9 +49,17 @@ class _Router:
         visit = self._gate.receive(request)
         try:
             await self._gate.admit(visit, request, route)
+            path = {name: _step(name, written) for name, written in request.match_info.items()}
+            call = Call(self._services, path, visit.bot)
+            if route.caller is Caller.WEBHOOK:
+                # Before the body, so that a forged token buys no memory and no parsing.
+                async with self._slots.hold(visit.caller):
+                    webhook, owner = await webhooks.verify(call)
+                await self._gate.admit_webhook(visit, route, int(webhook["channel_id"]), owner)
             async with self._slots.hold(visit.caller):
                 with self._uploads.meter(visit.caller) as meter:
-                    call = await self._read(route, request, visit, meter)
+                    await self._read(call, route, request, meter)
+                    call.application = await self._gate.confirm(visit, request)
                     response = _response(route, await _judge(route, call))
         except Exception as error:
             refusal = _as_refusal(error)
@@ -60,11 +69,10 @@ class _Router:
         response.headers.update(visit.headers)
         return response
 
-    async def _read(self, route: Route, request: web.Request, visit: Visit, meter: Any) -> Call:
-        path = {name: _step(name, written) for name, written in request.match_info.items()}
-        call = Call(
-            self._services, path, visit.bot, event=request.headers.get("X-GitHub-Event", "")
-        )
+    async def _read(
+        self, call: Call, route: Route, request: web.Request, meter: Callable[[int], None]
+    ) -> None:
+        call.event = request.headers.get("X-GitHub-Event", "")
         reason = unquote(request.headers.get(REASON_HEADER, "").encode(errors="surrogateescape"))
         call.reason = reason.strip()[:_REASON_CHARACTERS] or None
         if route.query is not None:
@@ -75,12 +83,6 @@ class _Router:
                 request, self._services.settings, route.uploads, meter
             )
             call.body = route.body(given)
-        if visit.bot is not None and route.uploads:
-            # A slow upload, or a long wait for a slot, must not outlast the token.
-            again = await self._services.registry.authenticate(request.headers["Authorization"])
-            if again is None or again.suspended:
-                raise RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
-        return call
 
 
 def application(services: Services, gate: Gate) -> web.Application:
@@ -97,7 +99,7 @@ async def _judge(route: Route, call: Call) -> Any:
     try:
         return await _perform(route, replace(call))
     except JudgedError:
-        return await _perform(route, replace(call, fresh=True))
+        return await _perform(route, replace(call, source=Source.CHAT_IF_UP))
 
 
 async def _perform(route: Route, call: Call) -> Any:
@@ -105,7 +107,7 @@ async def _perform(route: Route, call: Call) -> Any:
     if "application_id" in path and path["application_id"] != call.bot.id:
         raise refusals.no_access("the token belongs to another application")
     if "channel_id" in path:
-        found = await authority.in_channel(call.bot, path["channel_id"], fresh=call.fresh)
+        found = await authority.in_channel(call.bot, path["channel_id"], call.source)
         if isinstance(found, Place):
             call.place = found
         elif route.direct:
@@ -182,7 +184,7 @@ def _as_refusal(error: Exception) -> RefusalError:
         case CrowdedError():
             return too_many(1, "shared", "Your earlier requests are still under way.")
         case UnknownApplicationError():
-            return RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
+            return refusals.unauthorized()
         case ChatRefusedError(status=HTTPStatus.NOT_IMPLEMENTED):
             reason = f"This action is not supported by the chat service: {error.message}"
             return RefusalError(HTTPStatus.BAD_REQUEST, ErrorCode.GENERAL, reason)

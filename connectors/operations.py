@@ -171,7 +171,7 @@ DELETE_OVERWRITE = _row(
     commits="CHANNEL_UPDATE")
 FOLLOW_CHANNEL = _row(
     "followChannel", f"POST {CHANNEL}/followers",
-    "Copy what is published here to another channel, of any server",
+    "Copy what is published here to a channel of any server, until the bot leaves this one",
     requests.FOLLOWER, answers.WEBHOOK, "WEBHOOKS_UPDATE there")
 TYPE = _row(
     "startTyping", f"POST {CHANNEL}/typing", "Show the bot as typing",

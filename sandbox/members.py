@@ -106,6 +106,12 @@ def remove(tx: Transaction, server_id: int, user_id: int) -> None:
         " AND thread_id IN (SELECT id FROM channels WHERE server_id = ?)"
     )
     tx.execute(sql, user_id, server_id)
+    # What a bot set to follow this server's channels would go on copying them for it.
+    sql = (
+        "DELETE FROM webhooks WHERE json_extract(payload, '$.application_id') = ?"
+        " AND json_extract(payload, '$.source_guild.id') = ?"
+    )
+    tx.execute(sql, str(user_id), str(server_id))
     tx.announce(server_id, "GUILD_MEMBER_REMOVE", {"user": member["user"]})
     roles.delete_managed(tx, server_id, user_id)
 

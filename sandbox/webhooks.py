@@ -35,6 +35,7 @@ def follow(tx: Transaction, server_id: int, place: Place, bot_id: int, form: Pay
     server, name = servers.get(tx, server_id), place.payload["name"]
     fields = {
         "type": _FOLLOWER,
+        "application_id": str(bot_id),
         "name": f"{server['name']} #{name}"[:80],
         "source_guild": {"id": server["id"], "name": server["name"], "icon": server.get("icon")},
         "source_channel": {"id": str(place.id), "name": name},

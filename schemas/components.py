@@ -135,11 +135,18 @@ def walk(components: Iterable[Payload]) -> Iterator[Payload]:
             yield component["accessory"]
 
 
+def _size(value: Any) -> int:
+    if type(value) is not list:
+        return 0
+    return len(value) + sum(_size(each.get("components")) for each in value if type(each) is dict)
+
+
 @described(like=_TOP)
 def components(value: Any) -> list[Payload]:
-    roots: list[Payload] = _TOP(value)
+    # Counted first, since checking each of thousands would take long.
+    roots: list[Payload] = _TOP(value) if _size(value) <= _MOST else []
     found = list(walk(roots))
-    if len(found) > _MOST:
+    if max(len(found), _size(value)) > _MOST:
         raise FieldError("COMPONENT_MAX_TOTAL_COMPONENTS_EXCEEDED", f"at most {_MOST} in all")
     if sum(len(each.get("content", "")) for each in found) > _MOST_TEXT:
         reason = f"at most {_MOST_TEXT} characters of text in all"

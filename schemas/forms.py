@@ -120,6 +120,20 @@ def array(rule: Rule, most: int, least: int = 0) -> Rule:
     return check
 
 
+def distinct(form: Form, most: int) -> Rule:
+    """An array in which no `id` comes twice: a check would see one entry, and both would act."""
+    items = array(form, most)
+
+    @described(like=items)
+    def check(value: Any) -> Any:
+        out = items(value)
+        if len({each["id"] for each in out}) < len(out):
+            raise FieldError("SET_TYPE_ALREADY_CONTAINS_VALUE", "an id is listed twice")
+        return out
+
+    return check
+
+
 def listed(rule: Rule, most: int) -> Rule:
     """An array that may also come as one value, or as text with commas."""
     items = array(rule, most)

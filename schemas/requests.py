@@ -11,6 +11,7 @@ from shardline.schemas.forms import (
     SWITCH,
     Form,
     array,
+    distinct,
     flag,
     image,
     listed,
@@ -89,7 +90,7 @@ CHANNEL_CHANGE = Form(
     topic=nullable(string(4096)),
     nsfw=SWITCH,
     parent_id=ID_OR_NONE,
-    permission_overwrites=optional(array(Form(OVERWRITE, id=_ID), 100)),
+    permission_overwrites=optional(distinct(Form(OVERWRITE, id=_ID), 100)),
     rate_limit_per_user=_SLOW_MODE,
     bitrate=optional(number(8000, 384_000)),
     user_limit=optional(number(0, 10_000)),
@@ -108,7 +109,7 @@ CHANNEL_CHANGE = Form(
 NEW_CHANNEL = Form(
     CHANNEL_CHANGE, name=required(_NAME), type=default(one_of(SERVER_CHANNEL_TYPES), 0)
 )
-CHANNEL_ORDER = array(
+CHANNEL_ORDER = distinct(
     Form(id=_ID, position=optional(_INTEGER), parent_id=ID_OR_NONE, lock_permissions=OFF), 500
 )
 FOLLOWER = Form(webhook_channel_id=_ID)
@@ -226,7 +227,7 @@ ROLE = Form(
     icon=PICTURE,
     unicode_emoji=nullable(string(100)),
 )
-ROLE_ORDER = array(Form(id=_ID, position=optional(_INTEGER)), 250)
+ROLE_ORDER = distinct(Form(id=_ID, position=optional(_INTEGER)), 250)
 
 NEW_INVITE = Form(
     max_age=default(number(0, 5_184_000), 86400),

@@ -35,8 +35,8 @@ async def ban(call: Call) -> None:
 
 async def ban_many(call: Call) -> Payload:
     """Those that the bot does not outrank fail by themselves, so ranks are read anew first."""
-    call.fresh, asked, spared = True, list(dict.fromkeys(call.body["user_ids"])), set()
-    place = await call.server(call.here.state.id)
+    asked, spared = list(dict.fromkeys(call.body["user_ids"])), set()
+    place = await call.refresh(P.BAN_MEMBERS | P.MANAGE_GUILD)
     for at in range(0, len(asked), MEMBERS_PER_QUERY):
         some = list(map(int, asked[at : at + MEMBERS_PER_QUERY]))
         for member in (

@@ -2,15 +2,16 @@
 
 from shardline.api import ranks
 from shardline.api.answers import only, rest_channel
-from shardline.api.authority import Place
+from shardline.api.authority import Place, Source
 from shardline.api.buckets import Bucket
 from shardline.api.calls import Call, Route
-from shardline.api.refusals import bad_request, require, unknown
+from shardline.api.refusals import bad_request, no_access, require, unknown
 from shardline.api.routes import threads
 from shardline.connectors import operations as op
 from shardline.schemas import requests
 from shardline.schemas.codes import ChannelType, ErrorCode
 from shardline.schemas.entities import channel_of, overwrite_of
+from shardline.schemas.flags import Intent
 from shardline.schemas.flags import Permission as P  # noqa: N817
 from shardline.schemas.forms import Form
 from shardline.schemas.json_text import Payload
@@ -25,7 +26,7 @@ async def get(call: Call) -> Payload:
 
 async def of_server(call: Call) -> list[Payload]:
     """As on the gateway, only those that the bot can view. Its roles may be new, too."""
-    call.fresh = True
+    call.source = Source.CHAT_IF_UP
     place, told = await call.services.authority.with_channels(await call.server(call.here.state.id))
     return [rest_channel(each) for each in told if place.held_in(channel_of(each))]
 
@@ -52,7 +53,7 @@ async def edit(call: Call) -> Payload:
     if change.keys() != {_OVERWRITES}:
         call.require(P.MANAGE_CHANNELS)
     if _OVERWRITES in change:
-        _require_overwrites(call.here, tuple(map(overwrite_of, change[_OVERWRITES])))
+        _require_overwrites(await call.refresh(), tuple(map(overwrite_of, change[_OVERWRITES])))
     if change.get("parent_id") and int(change["parent_id"]) != call.channel.parent_id:
         await call.sibling(change["parent_id"])
     return rest_channel(await call.act(op.EDIT_CHANNEL, change))
@@ -82,9 +83,7 @@ async def delete(call: Call) -> Payload:
 async def set_overwrite(call: Call) -> None:
     """Without a body, it is deleted."""
     target_id = call.path["overwrite_id"]
-    # What counts is the change, so the overwrite must be as it is now.
-    call.fresh = True
-    place = await call.sibling(call.channel.id, P.MANAGE_ROLES)
+    place = await call.refresh(P.MANAGE_ROLES)
     assert place.channel is not None
     if place.channel.is_thread:
         raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "A thread has its channel's overwrites")
@@ -97,6 +96,8 @@ async def set_overwrite(call: Call) -> None:
 
 async def follow(call: Call) -> Payload:
     await call.other_channel(call.body["webhook_channel_id"], P.MANAGE_WEBHOOKS)
+    if not call.here.is_approved(Intent.MESSAGE_CONTENT):
+        raise no_access("following copies messages, so it needs MESSAGE_CONTENT in this server")
     if call.channel.type != ChannelType.ANNOUNCEMENT:
         raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "Only announcements can be followed")
     webhook = await call.act(op.FOLLOW_CHANNEL, call.body)

@@ -57,9 +57,9 @@ async def create(call: Call) -> Payload:
 
 
 async def _require_whole(call: Call, reference: Payload) -> None:
-    """A forward is the bot's own message, so it would show the bot what it may not read."""
+    """A forward, or a follower's copy, could show the bot what it may not read here."""
     source_id = int(reference.get("channel_id", call.path["channel_id"]))
-    found = await call.services.authority.in_channel(call.bot, source_id, fresh=call.fresh)
+    found = await call.services.authority.in_channel(call.bot, source_id, call.source)
     source = found if isinstance(found, Place) else None
     if source is not None and not source.may(source_id, P.VIEW_CHANNEL | _HISTORY):
         raise not_permitted("the bot lacks VIEW_CHANNEL or READ_MESSAGE_HISTORY at the original")
@@ -70,12 +70,12 @@ async def _require_whole(call: Call, reference: Payload) -> None:
         raise unknown(ErrorCode.UNKNOWN_MESSAGE)
     parts = ("content", "embeds", "attachments", "components", "poll", "message_snapshots")
     if any((read.get(name) or None) != (original.get(name) or None) for name in parts):
-        reason = "Cannot forward a message whose content the bot may not read"
+        reason = "Cannot pass on a message whose content the bot may not read"
         raise RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.CANNOT_READ_FORWARDED, reason)
 
 
 async def history(call: Call) -> list[Payload]:
-    if not call.held & _HISTORY and not call.fresh:
+    if not call.held & _HISTORY and not call.source:
         call.require(_HISTORY)  # only so that it is judged again: the answer is an empty list
     found = await call.act(op.LIST_MESSAGES, call.query) if call.held & _HISTORY else []
     return reading.shown_all(call, found)
@@ -116,12 +116,13 @@ async def crosspost(call: Call) -> Payload:
         raise bad_request(ErrorCode.WRONG_CHANNEL_TYPE, "Only an announcement can be published")
     if not reading.is_own(call, await reading.fetch(call)):
         call.require(P.MANAGE_MESSAGES | _HISTORY)
+        await _require_whole(call, {"message_id": call.path["message_id"]})
     return reading.shown(call, await call.act(op.CROSSPOST))
 
 
 async def pins(call: Call) -> Payload:
     limit = call.query.get("limit", _MOST_OLD_PINS)
-    if not call.held & _HISTORY and not call.fresh:
+    if not call.held & _HISTORY and not call.source:
         call.require(_HISTORY)
     asked = call.query | {"limit": limit + 1}
     found = await call.act(op.LIST_PINS, asked) if call.held & _HISTORY else []

@@ -38,9 +38,7 @@ async def create(call: Call) -> Payload:
 
 
 async def edit(call: Call) -> Payload:
-    # What counts is what it adds, so the role must be as it is now.
-    call.fresh = "permissions" in call.body or call.fresh
-    place = await call.server(call.here.state.id)
+    place = await call.refresh(P.MANAGE_ROLES) if "permissions" in call.body else call.here
     before = ranks.role_below(place, call.path["role_id"]).permissions
     ranks.require_giving(place.permissions, before, int(call.body.get("permissions", before)))
     role: Payload = await call.act(op.EDIT_ROLE, call.body)
@@ -49,8 +47,7 @@ async def edit(call: Call) -> Payload:
 
 async def order(call: Call) -> list[Payload]:
     """Libraries renumber every role, so it is the order that is judged, and not the numbers."""
-    call.fresh = True
-    place = await call.server(call.here.state.id)
+    place = await call.refresh(P.MANAGE_ROLES)
     before, moves = place.state, [move for move in call.body if "position" in move]
     after = replace(before, roles=dict(before.roles))
     for move in moves:

@@ -10,6 +10,7 @@ from shardline.api.buckets import Bucket
 from shardline.api.calls import Call, Caller, Route
 from shardline.api.refusals import RefusalError, no_access, require, unknown
 from shardline.connectors import operations as op
+from shardline.registry.applications import Application
 from shardline.schemas import drafts, requests
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.flags import Permission as P  # noqa: N817
@@ -45,12 +46,9 @@ async def create(call: Call) -> Payload:
     return _shown(call, await call.act(op.CREATE_WEBHOOK, call.body))
 
 
-async def _reach(call: Call) -> tuple[Payload, Place | None]:
-    """The webhook in the path, if the caller may use it; and its bot's place, if it has a bot."""
+async def verify(call: Call) -> tuple[Payload, Application | None]:
+    """The webhook whose token is in the path, and the bot that made it, if one did."""
     webhook: Payload = await call.act(op.GET_WEBHOOK)
-    if call.application is not None:
-        call.place = await call.other_channel(webhook["channel_id"], P.MANAGE_WEBHOOKS)
-        return webhook, call.place
     given, secret = call.path["webhook_token"], webhook.get("token", "")
     if not (secret and hmac.compare_digest(given.encode(), secret.encode())):
         raise RefusalError(401, ErrorCode.INVALID_WEBHOOK_TOKEN, "Invalid Webhook Token")
@@ -59,9 +57,19 @@ async def _reach(call: Call) -> tuple[Payload, Place | None]:
     owner = await call.services.registry.application(int(webhook["application_id"]))
     if owner is None or owner.suspended:
         raise no_access("the webhook's application is suspended or gone")
-    found = await call.services.authority.in_channel(
-        owner, int(webhook["channel_id"]), fresh=call.fresh
-    )
+    return webhook, owner
+
+
+async def _reach(call: Call) -> tuple[Payload, Place | None]:
+    """The webhook in the path, if the caller may use it; and its bot's place, if it has a bot."""
+    if call.application is not None:
+        webhook = await call.act(op.GET_WEBHOOK)
+        call.place = await call.other_channel(webhook["channel_id"], P.MANAGE_WEBHOOKS)
+        return webhook, call.place
+    webhook, owner = await verify(call)
+    if owner is None:
+        return webhook, None
+    found = await call.services.authority.in_channel(owner, int(webhook["channel_id"]), call.source)
     if not isinstance(found, Place):
         raise unknown(ErrorCode.UNKNOWN_WEBHOOK)
     require(found.permissions, P.VIEW_CHANNEL | P.MANAGE_WEBHOOKS)

@@ -141,6 +141,7 @@ async def serving(app: web.Application, listener: socket.socket) -> AsyncIterato
     runner = web.AppRunner(
         app,
         access_log=None,  # paths hold webhook and interaction tokens
+        auto_decompress=False,  # a few bytes could unpack to any amount of work
         handle_signals=False,
         keepalive_timeout=_IDLE_SECONDS,
         shutdown_timeout=2,

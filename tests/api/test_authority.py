@@ -1,9 +1,11 @@
 """Rank, giving only what the bot holds, reading its own writes, and what it may not see."""
 
+import asyncio
 import json
 
 import pytest
 
+from shardline.api.gate import Gate
 from shardline.schemas.flags import TEXT_PERMISSIONS, Intent
 from shardline.schemas.flags import Permission as P  # noqa: N817
 from shardline.schemas.ids import now_ms
@@ -221,3 +223,71 @@ async def test_a_reason_reaches_the_audit_log_as_text(world):
     (entry,) = (await world.do("GET", "~/audit-logs?action_type=22"))["audit_log_entries"]
     assert (entry["reason"], entry["target_id"]) == ("déjà\r\nX: 1", str(user_id))
     assert (await world.do("GET", f"~/bans/{user_id}"))["reason"] == entry["reason"]
+
+
+async def test_an_id_that_comes_twice_hides_nothing_from_a_check(world):
+    things = Things(world)
+    channel, target = await things("channel"), {"id": await things("user"), "type": 1}
+    moves = [
+        {"id": channel, "parent_id": await things("category")},
+        {"id": channel, "lock_permissions": True},
+    ]
+    for path, body in (
+        (f"/channels/{channel}", {"permission_overwrites": [target | {"allow": "8"}, target]}),
+        (f"/guilds/{world.server_id}/channels", moves),
+    ):
+        assert (await world.rest.call(world.bot, "PATCH", path, json=body)).code == (400, 50035)
+
+
+async def test_a_change_of_overwrites_is_judged_by_the_present_ones_or_not_at_all(
+    world, monkeypatch
+):
+    bot, channel = await world.lacking(P.MANAGE_MESSAGES), f"/channels/{world.channel_id}"
+    monkeypatch.setattr(world.rest.replica, "_index", lambda _entry: None)
+    denial = {"type": 0, "deny": str(P.MANAGE_MESSAGES.value)}
+    await world.do("PUT", f"{channel}/permissions/{world.server_id}", denial)
+    erasing = {"permission_overwrites": []}
+    assert "MANAGE_MESSAGES" in await refused(world, bot, "PATCH", channel, erasing)
+    world.chat.switch.answer(f"GET {channel}$", 500)
+    assert (await world.rest.call(bot, "PATCH", channel, json=erasing)).status == 503
+
+
+async def test_content_does_not_leave_through_a_follower(world):
+    things, blind = (
+        Things(world, channel_id="news"),
+        await world.other_bot(ALL_BUT_ADMINISTRATOR, 0),
+    )
+    news, follower = f"/channels/{await things('news')}", {"webhook_channel_id": world.channel_id}
+    assert "MESSAGE_CONTENT" in await refused(world, blind, "POST", f"{news}/followers", follower)
+    assert "content" in await refused(
+        world, blind, "POST", f"{news}/messages/{await things('message')}/crosspost"
+    )
+    reader = await world.other_bot(ALL_BUT_ADMINISTRATOR)
+    await world.rest.ok(reader, "POST", f"{news}/followers", follower)
+    assert len(await world.do("GET", "~/webhooks")) == 1
+    await world.do("DELETE", f"~/members/{reader.id}")
+    assert await world.do("GET", "~/webhooks") == []
+
+
+async def test_a_body_that_is_held_back_does_not_outlast_the_token(world, monkeypatch):
+    user_id, started, admit = await world.chat.member(world.server_id), asyncio.Event(), Gate.admit
+
+    async def noting(*args):
+        await admit(*args)
+        started.set()
+
+    async def slowly():
+        yield b"{"
+        await started.wait()
+        await world.rest.registry.reset_token(world.bot.id, actor="test")
+        yield b"}"
+
+    monkeypatch.setattr(Gate, "admit", noting)
+    monkeypatch.setattr("shardline.api.gate._CONFIRM_AFTER_SECONDS", 0)
+    path, headers = (
+        f"/guilds/{world.server_id}/bans/{user_id}",
+        {"Content-Type": "application/json"},
+    )
+    assert (
+        await world.rest.call(world.bot, "PUT", path, data=slowly(), headers=headers)
+    ).status == 401

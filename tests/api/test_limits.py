@@ -12,6 +12,8 @@ from shardline.api.buckets import Bucket
 from shardline.api.gate import too_many
 from shardline.api.refusals import RefusalError
 from shardline.api.slots import CrowdedError, Uploads
+from shardline.connectors import redis_client
+from shardline.schemas.flags import Permission
 from tests.support.platform import in_own_task
 from tests.support.rest import api_settings, open_rest
 from tests.support.waiting import until
@@ -38,6 +40,9 @@ async def nodes(running_chat, streams, line, tmp_path_factory):
         "calls_per_bot": 2,
     }
     async with AsyncExitStack() as stack:
+        stack.enter_context(pytest.MonkeyPatch.context()).setattr(
+            redis_client, "_TIMEOUT_SECONDS", 30
+        )
         folders = [tmp_path_factory.mktemp("node") for _ in range(2)]
         opening = (open_rest(api_settings(running_chat, folder, **shared)) for folder in folders)
         yield [await stack.enter_async_context(in_own_task(each)) for each in opening]
@@ -141,7 +146,8 @@ async def test_without_redis_each_node_holds_the_limit_and_then_tells_the_others
 
 async def test_invalid_requests_on_two_nodes_add_up_to_a_ban_of_the_address(nodes, via):
     bot = await nodes[0].bot()
-    forged = bot._replace(token="forged")
+    forged, regular = bot._replace(token="forged"), await nodes[0].bot()
+    await nodes[0].ok(regular, "GET", "/users/@me")
     for number in range(20):
         assert (
             await nodes[number % 2].call(forged, "GET", "/users/@me", headers=via)
@@ -156,6 +162,7 @@ async def test_invalid_requests_on_two_nodes_add_up_to_a_ban_of_the_address(node
 
         assert 3000 < (await until(banned)).body["retry_after"] <= 3600
         assert (await node.call(bot, "GET", "/users/@me", headers=via)).status == 429
+    await nodes[0].ok(regular, "GET", "/users/@me", headers=via)
     # What lies before the nearest untrusted hop is the caller's own invention.
     invented = {"X-Forwarded-For": f"198.51.100.1, {via['X-Forwarded-For']}"}
     assert (await nodes[0].call(bot, "GET", "/users/@me", headers=invented)).status == 429
@@ -184,6 +191,20 @@ async def test_a_bot_whose_calls_hang_holds_only_its_own_share_of_the_chat(nodes
     assert len(chat.switch.made(pattern)) == 2
     released.set()
     assert {answer.status for answer in await calls} == {200}
+
+
+async def test_a_bots_webhooks_in_one_channel_share_a_limit(nodes, home, via):
+    bot, statuses = await nodes[0].bot(home.server_id, Permission.ADMINISTRATOR), []
+    for _ in range(3):
+        hook = await nodes[0].ok(
+            bot, "POST", f"/channels/{home.channel_id}/webhooks", {"name": "h"}
+        )
+        for _ in range(4):
+            path = f"/webhooks/{hook['id']}/{hook['token']}"
+            answer = await nodes[0].call(None, "POST", path, json={"content": "x"}, headers=via)
+            statuses.append(answer.status)
+    assert statuses == [204] * 10 + [429] * 2
+    assert nodes[0].headers["X-RateLimit-Scope"] == "shared"
 
 
 async def test_a_failed_action_is_tried_once_more_under_its_key(nodes, chat, home, via):

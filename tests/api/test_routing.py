@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 
@@ -57,6 +58,8 @@ async def test_bad_bodies_are_refused_and_reach_nobody(rest, chat, home, bot):
         (FORM, b"a=1&" * 1000, (400, 50035)),
         ({"Content-Type": "multipart/form-data"}, b"x", (400, 50035)),
         (MULTIPART, b"", (400, 50035)),
+        (MULTIPART, b"\n" * 999 + PART % (b"content", b"x") + b"--b--", (400, 50035)),
+        (JSON | {"Content-Encoding": "gzip"}, gzip.compress(b'{"content": "x"}'), (400, 50035)),
         (MULTIPART, PART % (b"payload_json", b'{"content": "cut short"}'), (400, 50035)),
         (MULTIPART, PART % (b"payload_json", long) + b"--b--", (413, 40005)),
         (MULTIPART, PART % (b"other", b"x") * 100 + b"--b--", (400, 50035)),
