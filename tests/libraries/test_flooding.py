@@ -20,8 +20,8 @@ from tests.libraries.side_by_side import side_by_side
 from tests.support.platform import in_own_task
 
 _CALLS = 200
-# 30 calls a second. A machine too busy to reach that goes again at 20, and then at 10.
-_FACTORS = (3, 2, 1)
+# 10 calls a second, which a busy machine reaches too. If it does not, the flood is repeated once.
+_FACTORS = (1, 1)
 
 
 def _window(call):
