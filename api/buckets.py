@@ -31,6 +31,8 @@ class Bucket(Enum):
     EXECUTE = 19, 5, 2
     DIRECT = 20, 10, 10
     PROFILE = 21, 5, 60
+    COMMAND = 22, 20, 20
+    CALLBACK = 23, 5, 1
 
     @property
     def id(self) -> str:

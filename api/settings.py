@@ -7,7 +7,7 @@ from pydantic import Field
 from shardline.api.leaks import LeakSettings
 from shardline.connectors.addresses import ProxySettings
 from shardline.connectors.identify_limits import IdentifySettings
-from shardline.connectors.settings import ChatSettings, RedisSettings
+from shardline.connectors.settings import ChatSettings, EgressAddress, RedisSettings
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
@@ -18,6 +18,7 @@ class ApiSettings(
     KafkaSettings,
     RegistrySettings,
     ChatSettings,
+    EgressAddress,
     RedisSettings,
     GatewayAddress,
     IdentifySettings,

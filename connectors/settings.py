@@ -1,6 +1,16 @@
-"""Where the chat service's action API and Redis are."""
+"""Where the chat service's action API, the egress role and Redis are."""
 
-from pydantic import AnyHttpUrl, BaseModel, ConfigDict, Field, SecretStr, field_validator
+from typing import Self
+
+from pydantic import (
+    AnyHttpUrl,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 
 class ChatSettings(BaseModel):
@@ -12,6 +22,23 @@ class ChatSettings(BaseModel):
     """The bearer token that Shardline presents to the action API."""
     chat_timeout: float = Field(5, gt=0)
     """Seconds to wait for the action API."""
+
+
+class EgressAddress(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    egress_url: AnyHttpUrl | None = None
+    """Where the platform reaches the `egress` role. Without it, no bot's URL is ever called."""
+    egress_secret: SecretStr | None = Field(None, min_length=16)
+    """The bearer token for the `egress` role. It also signs the links of images."""
+    media_url: AnyHttpUrl | None = None
+    """Where people reach that role's `/media`. Without it, images get no `proxy_url`."""
+
+    @model_validator(mode="after")
+    def _egress_has_secret(self) -> Self:
+        if (self.egress_url or self.media_url) and self.egress_secret is None:
+            raise ValueError("egress_url and media_url need egress_secret")
+        return self
 
 
 class RedisSettings(BaseModel):

@@ -70,6 +70,12 @@ class Application(Struct, frozen=True):
     identifies_per_day: int | None = None
     deleted: bool = False
     """`Registry` never gives out a deleted one."""
+    interactions_url: str | None = None
+    """With one, interactions go there and not to the gateway. It may hold a secret."""
+    events_url: str | None = None
+    """Where installs and removals are reported. It may hold a secret too."""
+    events_enabled: bool = False
+    event_types: tuple[str, ...] = ()
 
     @property
     def spreads(self) -> tuple[int, ...]:

@@ -80,6 +80,10 @@ APPLICATIONS = Table(
     Column("bucket_factor", Integer, nullable=False, server_default="1"),
     Column("identifies_per_day", Integer),
     Column("deleted", Boolean, nullable=False, server_default=false()),
+    Column("interactions_url", Text),
+    Column("events_url", Text),
+    Column("events_enabled", Boolean, nullable=False, server_default=false()),
+    Column("event_types", Words),
     Index("applications_by_owner", "owner_id"),
     Index("applications_by_restriction", "restriction"),
 )

@@ -59,6 +59,47 @@ VOICE_TYPES = frozenset({ChannelType.VOICE, ChannelType.STAGE})
 SERVER_CHANNEL_TYPES = frozenset(ChannelType) - THREAD_TYPES - {ChannelType.DM}
 
 
+class CommandType(IntEnum):
+    CHAT = 1
+    USER = 2
+    MESSAGE = 3
+
+
+class OptionType(IntEnum):
+    SUBCOMMAND = 1
+    GROUP = 2
+    STRING = 3
+    INTEGER = 4
+    BOOLEAN = 5
+    USER = 6
+    CHANNEL = 7
+    ROLE = 8
+    MENTIONABLE = 9
+    NUMBER = 10
+    ATTACHMENT = 11
+
+
+class InteractionType(IntEnum):
+    PING = 1
+    COMMAND = 2
+    COMPONENT = 3
+    AUTOCOMPLETE = 4
+    MODAL_SUBMIT = 5
+
+
+class CallbackType(IntEnum):
+    MISSED = 0
+    """Shardline's own, for an interaction that the bot did not answer."""
+    PONG = 1
+    MESSAGE = 4
+    DEFERRED_MESSAGE = 5
+    DEFERRED_UPDATE = 6
+    UPDATE = 7
+    CHOICES = 8
+    MODAL = 9
+    PREMIUM_REQUIRED = 10
+
+
 class ErrorCode(IntEnum):
     GENERAL = 0
     UNKNOWN_APPLICATION = 10002
@@ -74,6 +115,10 @@ class ErrorCode(IntEnum):
     UNKNOWN_EMOJI = 10014
     UNKNOWN_WEBHOOK = 10015
     UNKNOWN_BAN = 10026
+    UNKNOWN_INTERACTION = 10062
+    UNKNOWN_APPLICATION_COMMAND = 10063
+    UNKNOWN_APPLICATION_COMMAND_PERMISSIONS = 10066
+    NOT_FOR_BOTS = 20001
     TOO_MANY_PINS = 30003
     TOO_MANY_ROLES = 30005
     TOO_MANY_WEBHOOKS = 30007
@@ -81,10 +126,14 @@ class ErrorCode(IntEnum):
     TOO_MANY_REACTIONS = 30010
     TOO_MANY_CHANNELS = 30013
     TOO_MANY_INVITES = 30016
+    TOO_MANY_COMMANDS = 30032
+    TOO_MANY_COMMAND_CREATES = 30034
     REQUEST_TOO_LARGE = 40005
     USER_BANNED = 40007
     NOT_IN_VOICE = 40032
     ALREADY_CROSSPOSTED = 40033
+    COMMAND_NAME_TAKEN = 40041
+    ALREADY_ACKNOWLEDGED = 40060
     MISSING_ACCESS = 50001
     NOT_IN_A_DIRECT_CHANNEL = 50003
     NOT_THE_AUTHOR = 50005

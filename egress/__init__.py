@@ -1,0 +1,1 @@
+"""The only code that fetches a URL which a bot supplied."""

@@ -1,0 +1,1 @@
+"""Carrying invocations to bots, and seeing that each has one outcome in time."""
