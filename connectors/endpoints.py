@@ -1,0 +1,111 @@
+"""Signing what goes to an application's URLs, and proving that a URL checks the signature."""
+
+import secrets
+import time
+from http import HTTPStatus
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from shardline.connectors.egress import EgressClient, Failure, FetchError, Reply
+from shardline.schemas import json_text
+from shardline.schemas.faults import MalformedError, ShardlineError
+from shardline.schemas.ids import Snowflakes
+from shardline.schemas.json_text import Payload
+
+ANSWER_SECONDS = 3
+ANSWER_BYTES = 64 * 1024
+
+# Discord's documentation asks for 401. hikari answers 400.
+_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.BAD_REQUEST)
+_IDS = Snowflakes()
+
+
+class VerificationError(ShardlineError):
+    """The endpoint is at fault, and the message says how."""
+
+
+def signed_headers(key: Ed25519PrivateKey, body: bytes) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    return {
+        "Content-Type": "application/json",
+        "X-Signature-Ed25519": key.sign(timestamp.encode() + body).hex(),
+        "X-Signature-Timestamp": timestamp,
+    }
+
+
+async def verify_interactions_url(
+    egress: EgressClient, key: Ed25519PrivateKey, url: str, application_id: int, user: Payload
+) -> None:
+    """Raises `VerificationError`, or `FetchError` if the platform itself is at fault."""
+
+    def ping() -> Payload:
+        return {
+            "id": str(_IDS.next()),
+            "application_id": str(application_id),
+            "type": 1,
+            "token": secrets.token_urlsafe(48),
+            "version": 1,
+            "user": user,
+            "app_permissions": "0",
+            "entitlements": [],
+            "authorizing_integration_owners": {},
+            "attachment_size_limit": 0,
+        }
+
+    reply = await _ask(egress, key, url, ping(), "the PING")
+    _expect(reply, HTTPStatus.OK)
+    if reply.content_type.partition(";")[0].strip().lower() != "application/json":
+        given = ascii(reply.content_type[:80]) if reply.content_type else "missing"
+        raise VerificationError(
+            f"the Content-Type of the answer to the PING is {given}, and must be application/json"
+        )
+    try:
+        pong = json_text.decode(reply.body)
+    except MalformedError:
+        raise VerificationError("the answer to the PING is not valid JSON") from None
+    if type(pong) is not dict or type(pong.get("type")) is not int or pong["type"] != 1:
+        raise VerificationError('the answer to the PING must be {"type": 1}')
+    await _expect_refusal(egress, url, ping())
+
+
+async def verify_events_url(
+    egress: EgressClient, key: Ed25519PrivateKey, url: str, application_id: int
+) -> None:
+    """Raises as `verify_interactions_url` does."""
+    ping = {"version": 1, "application_id": str(application_id), "type": 0}
+    _expect(await _ask(egress, key, url, ping, "the PING"), HTTPStatus.NO_CONTENT)
+    await _expect_refusal(egress, url, ping)
+
+
+def _expect(reply: Reply, status: int) -> None:
+    if reply.status != status:
+        hint = ": does it have this application's public key?" if reply.status in _REFUSALS else ""
+        raise VerificationError(
+            f"the endpoint answered the PING with status {reply.status}, not {status:d}{hint}"
+        )
+
+
+async def _expect_refusal(egress: EgressClient, url: str, ping: Payload) -> None:
+    # Another key's signature is well formed, so only a real check refuses it.
+    what = "a PING with a bad signature"
+    reply = await _ask(egress, Ed25519PrivateKey.generate(), url, ping, what)
+    if reply.status not in _REFUSALS:
+        raise VerificationError(
+            f"the endpoint answered {what} with status {reply.status}, not 401: "
+            "it must check X-Signature-Ed25519"
+        )
+
+
+async def _ask(
+    egress: EgressClient, key: Ed25519PrivateKey, url: str, ping: Payload, what: str
+) -> Reply:
+    body = msgspec.json.encode(ping)
+    try:
+        return await egress.post(
+            url, body, signed_headers(key, body), seconds=ANSWER_SECONDS, most_bytes=ANSWER_BYTES
+        )
+    except FetchError as error:
+        if error.failure in (Failure.BUSY, Failure.UNAVAILABLE):
+            raise
+        raise VerificationError(f"{what} failed: {error}") from None
