@@ -1,0 +1,109 @@
+"""The image proxy, by which an embed's host never learns who looks at it."""
+
+import asyncio
+import base64
+import hmac
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from http import HTTPStatus
+from weakref import WeakValueDictionary
+
+from aiohttp import web
+
+from shardline.connectors.egress import Failure, FetchError, media_signature
+from shardline.egress.bounds import Bound
+from shardline.egress.departures import Departures
+from shardline.egress.fetching import Fetcher
+from shardline.egress.settings import EgressSettings
+
+_WAITING = 16
+_PIECE_BYTES = 64 * 1024
+_KINDS = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "image/avif": re.compile(rb"....ftypavi[fs]", re.DOTALL),
+}
+_ACCEPT = {"Accept": ", ".join(_KINDS)}
+_GUARDS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+    "Referrer-Policy": "no-referrer",
+}
+_STATUS = {
+    Failure.BUSY: HTTPStatus.SERVICE_UNAVAILABLE,
+    Failure.TIMEOUT: HTTPStatus.GATEWAY_TIMEOUT,
+}
+
+
+class Media:
+    def __init__(self, settings: EgressSettings, fetcher: Fetcher) -> None:
+        self._settings = settings
+        self._fetcher = fetcher
+        self._departures = Departures()
+        total, each = settings.egress_images, settings.egress_images_per_host
+        self._admitted = Bound("image requests", total * (1 + _WAITING), each * (1 + _WAITING))
+        self._turns = asyncio.Semaphore(total)
+        self._turns_of: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        packed, given = request.match_info["url"], request.match_info["signature"]
+        wanted = media_signature(self._settings.egress_secret, packed)
+        if not hmac.compare_digest(given.encode(errors="replace"), wanted.encode()):
+            return _refusal(HTTPStatus.FORBIDDEN, "the link's signature is wrong")
+        url = base64.urlsafe_b64decode(packed + "==").decode()
+        if url[:5].lower() == "http:" and not self._fetcher.rules.allow_local:
+            url = f"https:{url[5:]}"
+        try:
+            with self._departures.watching(request):
+                async with self._turn(self._fetcher.rules.target(url).host):
+                    return await self._pass_on(request, url)
+        except FetchError as error:
+            return _refusal(_STATUS.get(error.failure, HTTPStatus.BAD_GATEWAY), str(error))
+
+    @asynccontextmanager
+    async def _turn(self, host: str) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            self._admitted.take(host)
+            stack.callback(self._admitted.give_back, host)
+            own = asyncio.Semaphore(self._settings.egress_images_per_host)
+            try:
+                async with asyncio.timeout(self._settings.egress_image_seconds):
+                    await stack.enter_async_context(self._turns_of.setdefault(host, own))
+                    await stack.enter_async_context(self._turns)
+            except TimeoutError:
+                raise FetchError(Failure.BUSY, "too many images are waiting") from None
+            yield
+
+    async def _pass_on(self, request: web.Request, url: str) -> web.StreamResponse:
+        """The turn lasts until the image is written, so slow readers cannot pile images up."""
+        seconds, most = self._settings.egress_image_seconds, self._settings.egress_image_bytes
+        reply = await self._fetcher.fetch(url, None, _ACCEPT, seconds=seconds, most_bytes=most)
+        if reply.status != HTTPStatus.OK:
+            return _refusal(HTTPStatus.BAD_GATEWAY, f"the image's host answered {reply.status}")
+        kind = next((kind for kind, magic in _KINDS.items() if magic.match(reply.body)), None)
+        if kind is None:
+            return _refusal(
+                HTTPStatus.BAD_GATEWAY, "it is not a PNG, JPEG, GIF, WebP or AVIF image"
+            )
+        response = web.StreamResponse(
+            headers=_GUARDS | {"Content-Type": kind, "Cache-Control": "public, max-age=86400"}
+        )
+        response.content_length = len(reply.body)
+        try:
+            async with asyncio.timeout(seconds):
+                await response.prepare(request)
+                for start in range(0, len(reply.body), _PIECE_BYTES):
+                    await response.write(reply.body[start : start + _PIECE_BYTES])
+        except (TimeoutError, ConnectionError):
+            if request.transport is not None:
+                request.transport.abort()
+        return response
+
+
+def _refusal(status: int, reason: str) -> web.Response:
+    cache = "no-store" if status == HTTPStatus.SERVICE_UNAVAILABLE else "public, max-age=60"
+    return web.Response(status=status, text=reason, headers=_GUARDS | {"Cache-Control": cache})

@@ -1,0 +1,117 @@
+"""The `egress` role. It imports no client of Kafka, Redis or the database."""
+
+import asyncio
+import hmac
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from shardline.connectors.egress import Failure, FetchError, Order, Reply, Report, bearer
+from shardline.egress.bounds import Bound
+from shardline.egress.departures import Departures
+from shardline.egress.fetching import Fetcher
+from shardline.egress.media import Media
+from shardline.egress.names import Resolver, system_resolver
+from shardline.egress.rules import Rules
+from shardline.egress.settings import EgressSettings
+from shardline.schemas.faults import ShardlineError
+
+ORDER_BYTES = 4 * 1024 * 1024
+LONGEST_SECONDS = 30
+LARGEST_ANSWER = 32 * 1024 * 1024
+# Below the 5 s after which many servers close an idle connection, so that none closes mid-request.
+_IDLE_SECONDS = 4
+_ORDER = msgspec.json.Decoder(Order)
+
+
+class Egress:
+    def __init__(self, settings: EgressSettings, fetcher: Fetcher, media: Media) -> None:
+        self._authorization = bearer(settings.egress_secret).encode()
+        self._ranges = msgspec.json.encode({"ranges": list(map(str, settings.egress_ranges))})
+        self._fetcher = fetcher
+        self._bound = Bound("calls", settings.egress_fetches, settings.egress_fetches_per_url)
+        self._departures = Departures()
+        self.app = web.Application()
+        self.app.router.add_post("/fetch", self._fetch)
+        self.app.router.add_get("/media/{signature}/{url}", media.serve, allow_head=False)
+        self.app.router.add_get("/ranges", self._list_ranges)
+
+    async def _list_ranges(self, _request: web.Request) -> web.Response:
+        headers = {"Cache-Control": "public, max-age=3600"}
+        return web.Response(body=self._ranges, content_type="application/json", headers=headers)
+
+    async def _fetch(self, request: web.Request) -> web.Response:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, self._authorization):
+            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+        try:
+            with self._departures.watching(request):
+                reply = await self._carry_out(*await _read_order(request))
+            report, content = Report(reply.status, reply.content_type), reply.body
+        except FetchError as error:
+            report, content = Report(failure=error.failure, reason=str(error)), b""
+        return web.Response(body=b"%b\n%b" % (msgspec.json.encode(report), content))
+
+    async def _carry_out(self, order: Order, body: bytes) -> Reply:
+        # By URL, not by host: many bots may share a host.
+        self._bound.take(order.url)
+        try:
+            return await self._fetcher.fetch(
+                order.url,
+                body,
+                order.headers,
+                seconds=min(order.seconds, LONGEST_SECONDS),
+                most_bytes=max(0, min(order.most_bytes, LARGEST_ANSWER)),
+            )
+        finally:
+            self._bound.give_back(order.url)
+
+
+async def _read_order(request: web.Request) -> tuple[Order, bytes]:
+    """Not by `request.read`, whose bound is that of the application it is mounted in."""
+    if request.content_length is None:
+        raise web.HTTPLengthRequired
+    if request.content_length > ORDER_BYTES:
+        raise FetchError(Failure.TOO_LARGE, f"the request is larger than {ORDER_BYTES:,} bytes")
+    try:
+        async with asyncio.timeout(LONGEST_SECONDS):
+            line, _, body = (await request.content.read()).partition(b"\n")
+        return _ORDER.decode(line), body
+    except (msgspec.DecodeError, TimeoutError, ConnectionError):
+        raise web.HTTPBadRequest(text="expected one line of JSON, and then the body") from None
+
+
+def _tls(ca_file: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    if ca_file is not None:
+        try:
+            context.load_verify_locations(ca_file)
+        except OSError as error:
+            raise ShardlineError(f"cannot use egress_ca_file {ca_file}: {error.strerror}") from None
+    return context
+
+
+@asynccontextmanager
+async def open_egress(
+    settings: EgressSettings,
+    resolver: Resolver = system_resolver,
+    connector: aiohttp.BaseConnector | None = None,
+) -> AsyncIterator[Egress]:
+    """Raises `ShardlineError`. It closes a `connector` that it is given."""
+    rules = Rules(settings.egress_allow_local, settings.egress_closed_ranges)
+    if connector is None:
+        tls = await asyncio.to_thread(_tls, settings.egress_ca_file)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=tls)
+    async with (
+        connector,
+        # Two, so that the lookups for images cannot use up those for interactions.
+        Fetcher(rules, resolver, connector) as calls,
+        Fetcher(rules, resolver, connector) as images,
+    ):
+        yield Egress(settings, calls, Media(settings, images))

@@ -1,0 +1,35 @@
+"""The `egress` role's settings. It holds no credential but its own secret."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+from shardline.connectors.addresses import COMMA_SEPARATED, Network
+
+
+class EgressSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    egress_secret: SecretStr = Field(min_length=16)
+    """The bearer token for the `egress` role. It also signs the links of images."""
+    egress_allow_local: bool = False
+    """Let bots' URLs use loopback and plain HTTP. Private ranges stay closed. For development."""
+    egress_ca_file: Path | None = None
+    """A PEM file of certificate authorities to trust beside the system's."""
+    egress_ranges: Annotated[tuple[Network, ...], COMMA_SEPARATED] = ()
+    """The networks that calls to bots come from, separated by commas. `/ranges` publishes them."""
+    egress_closed_ranges: Annotated[tuple[Network, ...], COMMA_SEPARATED] = ()
+    """Public networks to refuse as well, separated by commas, such as the platform's own."""
+    egress_fetches: int = Field(4096, ge=1)
+    """Calls to bots' endpoints that a node holds at once."""
+    egress_fetches_per_url: int = Field(1024, ge=1)
+    """How many of those may go to one URL."""
+    egress_images: int = Field(32, ge=1)
+    """Images that a node fetches at once. Sixteen times as many may wait."""
+    egress_images_per_host: int = Field(8, ge=1)
+    """How many of those may come from one host."""
+    egress_image_bytes: int = Field(10 * 1024 * 1024, ge=1)
+    """The largest image."""
+    egress_image_seconds: float = Field(10, gt=0)
+    """Seconds to fetch an image. Waiting for a turn, and passing it on, each get as long."""
