@@ -124,6 +124,38 @@ INSTALLATIONS = Table(
     Index("installations_by_restriction", "restriction"),
 )
 
+COMMANDS = Table(
+    "commands",
+    METADATA,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("application_id", BigInteger, ForeignKey("applications.id"), nullable=False),
+    # 0 for a global command.
+    Column("server_id", BigInteger, nullable=False),
+    Column("payload", Text, nullable=False),
+    Index("commands_by_scope", "application_id", "server_id"),
+)
+
+COMMAND_PERMISSIONS = Table(
+    "command_permissions",
+    METADATA,
+    Column("server_id", BigInteger, primary_key=True),
+    # A command's, or the application's.
+    Column("id", BigInteger, primary_key=True),
+    Column("application_id", BigInteger, ForeignKey("applications.id"), nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("payload", Text, nullable=False),
+    Index("command_permissions_by_application", "application_id", "id"),
+)
+
+COMMAND_CREATES = Table(
+    "command_creates",
+    METADATA,
+    Column("application_id", BigInteger, ForeignKey("applications.id"), primary_key=True),
+    Column("server_id", BigInteger, primary_key=True),
+    Column("since", BigInteger, nullable=False),
+    Column("made", Integer, nullable=False),
+)
+
 OUTBOX = Table(
     "outbox",
     METADATA,

@@ -21,6 +21,7 @@ SCHEMA_IDS = {
     "activity": 6,
     "audit": 7,
     "dead_letter": 8,
+    "registry_commands": 9,
 }
 """Ids are stored in every record: a changed schema takes a new id, and an id is never reused."""
 

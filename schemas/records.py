@@ -26,17 +26,40 @@ class PublicInstallation(Struct, frozen=True):
     """Events written under a lower generation are withheld, buffered ones included."""
 
 
+class PublicCommand(Struct, frozen=True):
+    application_id: int
+    server_id: int
+    """0 for a global command."""
+    id: int
+    payload: str | None
+    """Discord's command object, as JSON. None once it is deleted."""
+
+
+class PublicCommandPermissions(Struct, frozen=True):
+    application_id: int
+    server_id: int
+    id: int
+    """A command's, or the application's for all its commands."""
+    payload: str
+    """A JSON list of overwrites."""
+
+
 class RegistryEntry(Struct, frozen=True):
     """One entity of the registry. Readers keep the highest version of each key."""
 
     version: int
     application: PublicApplication | None = None
     installation: PublicInstallation | None = None
+    command: PublicCommand | None = None
+    command_permissions: PublicCommandPermissions | None = None
 
     @property
     def key(self) -> bytes:
         if self.application is not None:
             return f"application/{self.application.id}".encode()
+        if (about := self.command or self.command_permissions) is not None:
+            kind = "command" if about is self.command else "command-permissions"
+            return f"{kind}/{about.application_id}/{about.server_id}/{about.id}".encode()
         assert self.installation is not None
         place = self.installation
         return f"installation/{place.application_id}/{place.server_id}".encode()
@@ -88,7 +111,25 @@ class DeadLetter(Struct, frozen=True):
     value: bytes
 
 
-REGISTRY = Codec("registry", RegistryEntry)
+class _RegistryCodec(Codec[RegistryEntry]):
+    """Only commands take the wider schema, so a reader without it still hears of revocations."""
+
+    def __init__(self) -> None:
+        super().__init__("registry", RegistryEntry)
+        self._wider = Codec("registry_commands", RegistryEntry)
+
+    def encode(self, value: RegistryEntry) -> bytes:
+        if value.command is None and value.command_permissions is None:
+            return super().encode(value)
+        return self._wider.encode(value)
+
+    def decode(self, raw: bytes) -> RegistryEntry:
+        if raw.startswith(self._wider.header):
+            return self._wider.decode(raw)
+        return super().decode(raw)
+
+
+REGISTRY: Codec[RegistryEntry] = _RegistryCodec()
 INVOCATION = Codec("invocation", Invocation)
 ACTIVITY = Codec("activity", Activity)
 AUDIT = Codec("audit", AuditEntry)

@@ -5,6 +5,7 @@ import avro.io
 import avro.schema
 import msgspec
 import pytest
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
 from shardline.schemas import records, state
 from shardline.schemas.commits import Commit, decode_commit, encode_commit
@@ -23,6 +24,11 @@ class COMMIT:
     decode = staticmethod(decode_commit)
 
 
+class COMMANDS:
+    name = "registry_commands"
+    encode, decode = records.REGISTRY.encode, records.REGISTRY.decode
+
+
 BODIES = {
     Kind.SERVER: state.Server(state.Standing.STALE, True, 2, 3, "{}"),
     Kind.ROLE: state.Role(4, BIG, -1, True, "{}"),
@@ -35,6 +41,8 @@ BODIES = {
 }
 APPLICATION = records.PublicApplication(2, "é🙂", 3, 4, 5, True, (1, 5))
 INSTALLATION = records.PublicInstallation(2, 3, True, 4, 5, 6)
+COMMAND = records.PublicCommand(2, 0, 4, "{}")
+OVERWRITES = records.PublicCommandPermissions(2, 3, 4, "[]")
 ENTRIES = [Entry(1, 2, 3, 4, 5, effect, "T", 6, 0, b"{}", "s", 7, 8) for effect in Effect]
 
 SAMPLES = {
@@ -47,6 +55,12 @@ SAMPLES = {
     "state, deletion": (state.STATE, StateEntry(1, Kind.ROLE, 4, 20)),
     "registry, application": (records.REGISTRY, records.RegistryEntry(1, APPLICATION)),
     "registry, installation": (records.REGISTRY, records.RegistryEntry(1, None, INSTALLATION)),
+    "registry, command": (COMMANDS, records.RegistryEntry(1, command=COMMAND)),
+    "registry, deleted command": (
+        COMMANDS,
+        records.RegistryEntry(2, command=records.PublicCommand(2, 3, 4, None)),
+    ),
+    "registry, overwrites": (COMMANDS, records.RegistryEntry(1, command_permissions=OVERWRITES)),
     "run": (RUN, Run("c", 1, [(Recipient(2, 3),), ()], ENTRIES)),
     "invocation": (records.INVOCATION, records.Invocation(1, 2, 3, 4, 5, 6, 7, "{}")),
     "activity": (records.ACTIVITY, records.Activity(1, 2, "k", "n", "s", 4000, 3, 4, "d")),
@@ -76,6 +90,22 @@ def test_what_is_already_stored_can_still_be_read(name):
     assert codec.decode(bytes.fromhex(STORED[name])) == value
 
 
+@pytest.mark.parametrize("name", ["registry, application", "registry, installation"])
+def test_applications_and_installations_keep_the_bytes_that_older_readers_know(name):
+    assert records.REGISTRY.encode(SAMPLES[name][1]).hex() == STORED[name]
+
+
+def test_the_schema_with_commands_reads_what_the_one_without_wrote():
+    wider, first = (avro.schema.parse(schema_text(n)) for n in ("registry_commands", "registry"))
+    verdict = ReaderWriterCompatibilityChecker().get_compatibility(wider, first)
+    assert verdict.compatibility is SchemaCompatibilityType.compatible
+
+
+def test_a_command_and_its_overwrites_have_keys_of_their_own():
+    assert SAMPLES["registry, command"][1].key == b"command/2/0/4"
+    assert SAMPLES["registry, overwrites"][1].key == b"command-permissions/2/3/4"
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_reference_implementation_reads_and_writes_the_same_bytes(name):
     codec, value = SAMPLES[name]
@@ -87,6 +117,8 @@ def test_the_reference_implementation_reads_and_writes_the_same_bytes(name):
     assert written.getvalue() == raw[5:]
     if codec is COMMIT:
         fields["data"] = json.loads(fields["data"])
+    if codec is records.REGISTRY:
+        fields |= {"command": None, "command_permissions": None}
     # Compared as JSON, so that a field that only the struct or only the schema has shows up.
     assert json.loads(msgspec.json.encode(fields)) == json.loads(msgspec.json.encode(value))
 
