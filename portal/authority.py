@@ -31,6 +31,7 @@ class Standing(NamedTuple):
     held: int
     bot_roles: Mapping[int, int]
     """The permissions of each bot's managed role."""
+    role_names: Mapping[int, str]
 
     def may_not_grant(self, bot_id: int, present: int, wanted: int) -> int:
         """Any change sets the bot's role to its grant, so what the role has lost counts as new."""
@@ -59,7 +60,8 @@ async def standing_in(chat: ActionClient, server_id: int, user_id: int) -> Stand
     if held & Permission.MANAGE_GUILD:
         managed = (role for role in server["roles"] if "bot_id" in role.get("tags", ()))
         bot_roles = {int(role["tags"]["bot_id"]): int(role["permissions"]) for role in managed}
-        return Standing(Server(server_id, name), held, bot_roles)
+        role_names = {int(role["id"]): role["name"] for role in server["roles"]}
+        return Standing(Server(server_id, name), held, bot_roles, role_names)
     if (member.timed_out_until or 0) > now:
         message = f"You are timed out in {name}, and cannot manage its bots until that ends."
     else:

@@ -7,7 +7,15 @@ from typing import NamedTuple
 from aiohttp import web
 
 from shardline.connectors.actions import ActionClient
-from shardline.portal import consent, developers, installations, operators, routing, signin
+from shardline.portal import (
+    commands,
+    consent,
+    developers,
+    installations,
+    operators,
+    routing,
+    signin,
+)
 from shardline.portal.oidc import Provider
 from shardline.portal.settings import PortalSettings
 from shardline.portal.visits import Services
@@ -15,7 +23,11 @@ from shardline.registry.store import open_registry
 from shardline.telemetry.health import watch_stores
 from shardline.telemetry.jobs import running
 
-PAGES = (*signin.PAGES, *consent.PAGES, *installations.PAGES, *developers.PAGES, *operators.PAGES)
+PAGES = tuple(
+    page
+    for module in (signin, consent, installations, commands, developers, operators)
+    for page in module.PAGES
+)
 
 
 class Portal(NamedTuple):

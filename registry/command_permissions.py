@@ -58,13 +58,14 @@ def change(
     if after == before:
         return after
     # An emptied row stays, so that the next version of its key is still a higher one.
-    values = {"version": version + 1, "payload": json_text.encode(after).decode()}
+    text = json_text.encode(after).decode()
+    values = {"version": version + 1, "payload": text}
     if version:
         db.execute(update(COMMAND_PERMISSIONS).where(this).values(values))
     else:
         key = {"server_id": server_id, "id": id_, "application_id": application_id}
         db.execute(insert(COMMAND_PERMISSIONS).values(values | key))
-    record = PublicCommandPermissions(application_id, server_id, id_, values["payload"])
+    record = PublicCommandPermissions(application_id, server_id, id_, text)
     detail = {"id": str(id_), "before": before, "after": after}
     audit = audited(actor, "commands.permissions", application_id, server_id, **detail)
     work = Publish(RegistryEntry(version + 1, command_permissions=record), audit)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardline.schemas.flags import Permission as P  # noqa: N817
-from tests.api.world import IMAGE, POLL
+from tests.api.world import COMMAND, IMAGE, POLL
 
 
 class Case(NamedTuple):
@@ -33,6 +33,7 @@ def case(route, needs=0, body=None, commits="", shows="", first="", **kinds):
 
 _SHORT = {
     "$M": "$C/messages/{message_id}",
+    "$S": "$A$G/commands",
     "$C": "/channels/{channel_id}",
     "$G": "/guilds/{guild_id}",
     "$A": "/applications/{application_id}",
@@ -52,6 +53,7 @@ EMOJI = {"name": "wave", "image": IMAGE}
 PUSH = {"repository": {"full_name": "a/b"}, "commits": [{"id": "abc", "message": "Fix"}]}
 THREAD = {"channel_id": "thread"}
 ARCHIVE = {"channel_id": "with_threads"}
+LOCAL = {"command_id": "local_command"}
 REACTED = {"message_id": "reacted"}
 
 # fmt: off
@@ -59,8 +61,22 @@ CASES = [
     case("GET /gateway", shows="ws://"),
     case("GET /gateway/bot", shows="max_concurrency"),
     case("GET /soundboard-default-sounds"),
-    case("GET $A/commands"),
-    case("PUT $A/commands", body=[]),
+
+    case("GET $A/commands", shows="{command}", first="command"),
+    case("POST $A/commands", body=COMMAND, shows="{name}"),
+    case("PUT $A/commands", body=[COMMAND, {"type": 2, "name": "High Five"}], shows="{name}"),
+    case("GET $A/commands/{command_id}", shows="{command}"),
+    case("PATCH $A/commands/{command_id}", body={"description": "new"}, shows='"new"'),
+    case("DELETE $A/commands/{command_id}"),
+    case("GET $S?with_localizations=true", shows="farbe", first="local_command"),
+    case("POST $S", body=COMMAND, shows="{guild}"),
+    case("PUT $S", body=[COMMAND], shows="{name}"),
+    case("GET $S/{command_id}", shows="{guild}", **LOCAL),
+    case("PATCH $S/{command_id}", body={"nsfw": True}, shows='"nsfw": true', **LOCAL),
+    case("DELETE $S/{command_id}", **LOCAL),
+    case("GET $S/permissions", shows="{restricted}", first="restricted"),
+    case("GET $S/{command_id}/permissions", shows='"permission": false', command_id="restricted"),
+    case("PUT $S/{command_id}/permissions", body={"permissions": []}, shows="portal"),
 
     case("POST $C/messages", P.SEND_MESSAGES, RICH, "MESSAGE_CREATE", "{user}"),
     case("GET $C/messages?limit=5", VIEW, shows="{reacted}", first="reacted"),

@@ -25,9 +25,13 @@ from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 from yarl import URL
 
-from shardline.api.routes import ROUTES
+from shardline.api import routes
+from shardline.api.calls import Caller
 from shardline.schemas.flags import Permission
 from tests.support.discord_spec import document
+
+# The others need a live interaction, and are tested with one.
+ROUTES = [route for route in routes.ROUTES if route.caller is not Caller.INTERACTION]
 
 _SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 _EXAMPLES = 6 if _SECONDS else 2
@@ -39,6 +43,7 @@ _UPLOAD_SHARE = 0.2
 _JSON = "application/json"
 _PICTURE = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(32)).decode()
 _POLL = {"question": {"text": "Tea?"}, "answers": [{"poll_media": {"text": "Yes"}}], "duration": 1}
+_COMMAND = {"name": "plain", "description": "d"}
 _STEP = re.compile(r"\{(\w+)\}")
 _SETTABLE = {route.path for route in ROUTES if route.method == "PUT" and "{code}" not in route.path}
 
@@ -53,6 +58,8 @@ _RECIPES = {
     "code": ("/channels/{channel_id}/invites", {"unique": True}),
     "emoji_id": ("/guilds/{guild_id}/emojis", {"name": "wave", "image": _PICTURE}),
     "own_emoji_id": ("/applications/{application_id}/emojis", {"name": "own", "image": _PICTURE}),
+    "command_id": ("/applications/{application_id}/commands", _COMMAND),
+    "local_command_id": ("/applications/{application_id}/guilds/{guild_id}/commands", _COMMAND),
     "webhook_id": ("/channels/{channel_id}/webhooks", {"name": "hook"}),
     "hook_message_id": ("/webhooks/{webhook_id}/{webhook_token}?wait=true", {"content": "hi"}),
 }
@@ -61,6 +68,7 @@ _SPECIAL = {
     ("/polls/", "message_id"): "poll_id",
     ("/webhooks/", "message_id"): "hook_message_id",
     ("/applications/", "emoji_id"): "own_emoji_id",
+    ("/guilds/", "command_id"): "local_command_id",
     ("/thread-members", "channel_id"): "thread_id",
     ("/permissions/", "overwrite_id"): "role_id",
     ("/integrations/", "integration_id"): "application_id",
@@ -79,6 +87,7 @@ _FIELDS = {
 _PLAIN = {
     "create_message|execute_webhook|update_(webhook_)?message": {"content": "hello"},
     "execute_slack.*": {"text": "hello"},
+    "(create|update)_(guild_)?application_command": _COMMAND,
     "create_dm": {"recipient_id": "1"},
     "create_.*emoji": {"name": "wave", "image": _PICTURE},
     "create_(guild_channel|thread.*|webhook)": {"name": "plain"},
@@ -266,6 +275,9 @@ async def _try(world, chance, route, case, *, real):
     last = next(reversed(kinds.values()), None)
     if answer.ok and route.method == "DELETE" and last in ("guild_id", "application_id"):
         await world.renew()
+    elif route.method == "PUT" and route.path.endswith("/commands"):
+        world.spend("command_id")
+        world.spend("local_command_id")
     elif (route.method != "GET" and re.search("ban|prune|bulk", route.path)) or "/bans/" in path:
         world.spend("user_id")
         world.spend("message_id")

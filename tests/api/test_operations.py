@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from shardline.api.calls import Caller
 from shardline.api.routes import ROUTES, UNSUPPORTED
 from shardline.connectors.operations import ACTIONS
 from shardline.sandbox import store
@@ -19,6 +20,10 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.meth
 
 # An invite's code is for showing around, and a user's profile belongs to no server.
 OPEN_TO_ALL = ("GET /invites/{code}", "GET /users/{user_id}")
+NOT_FOR_BOTS = (
+    "PUT",
+    "/applications/{application_id}/guilds/{guild_id}/commands/{command_id}/permissions",
+)
 INNER = re.compile(r"{(message|role|emoji|integration|user)_id}")
 
 
@@ -56,7 +61,9 @@ async def prepared(world, case):
 
 
 def test_every_route_has_a_case():
-    assert sorted(case[:2] for case in CASES) == sorted(route[:2] for route in ROUTES)
+    """But those that need a live interaction, which are tested with one."""
+    routes = [route for route in ROUTES if route.caller is not Caller.INTERACTION]
+    assert sorted(case[:2] for case in CASES) == sorted(route[:2] for route in routes)
 
 
 def test_each_of_discords_operations_is_served_or_listed_as_not():
@@ -81,8 +88,11 @@ async def test_it_works_as_discord_describes(world, case, commits):
     bot = await world.other_bot(0) if leaves else world.bot
     commits()
     answer = await call(bot)
+    assert await things.fill(case.shows) in json.dumps(answer.body), answer
+    if case[:2] == NOT_FOR_BOTS:
+        assert answer.code == (403, 20001)
+        return
     assert answer.status < 300, answer
-    assert await things.fill(case.shows) in json.dumps(answer.body)
     if case.commits:
         assert case.commits in [c.type for c in commits() if c.server_id == world.server_id]
     if leaves or "{integration_id}" in case.path:
@@ -156,5 +166,6 @@ async def test_the_calls_above_used_every_action_as_its_document_has_it(request,
     for each in some.values():
         action_contract.check(each)
     # The gateway and the outbox make these calls, and tests/sandbox checks them.
-    unused = {action.name for action in ACTIONS} - used - {"removeBot"}
+    actions = [action for action in ACTIONS if not action.path.startswith("/interactions/")]
+    unused = {action.name for action in actions} - used - {"removeBot"}
     assert unused <= {"requestSnapshot", "setPresence"}

@@ -11,6 +11,16 @@ from shardline.schemas.flags import Permission as P  # noqa: N817
 ALL_BUT_ADMINISTRATOR = ALL_PERMISSIONS & ~P.ADMINISTRATOR
 IMAGE = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
 POLL = {"question": {"text": "Tea?"}, "answers": [{"poll_media": {"text": "Yes"}}]}
+_OPTIONS = [
+    {"type": 3, "required": True, "choices": [{"name": "Red", "value": "red"}]},
+    {"type": 4, "min_value": 0, "autocomplete": True},
+    {"type": 7, "channel_types": [0], "name_localizations": {"de": "farbe"}},
+    {"type": 10, "max_value": 1.5},
+]
+_SUBCOMMAND = {"type": 1, "name": "set", "description": "d"} | {
+    "options": [each | {"name": f"o{each['type']}", "description": "d"} for each in _OPTIONS]
+}
+COMMAND = {"name": "{name}", "description": "d", "contexts": [0], "options": [_SUBCOMMAND]}
 THUMB = "\N{THUMBS UP SIGN}"
 
 
@@ -176,6 +186,20 @@ class Things:
 
     async def hooked(self):
         return await self._new("/webhooks/{webhook}/{webhook_token}?wait=true", content="hooked")
+
+    async def command(self):
+        return await self._new("/applications/{application}/commands", **await self.fill(COMMAND))
+
+    async def local_command(self):
+        return await self._new("/applications/{application}~/commands", **await self.fill(COMMAND))
+
+    async def restricted(self):
+        world, command = self.world, int(await self("command"))
+        denied = [{"id": world.server_id, "type": 1, "permission": False}]
+        await world.rest.registry.commands.set_permissions(
+            world.bot.id, world.server_id, command, denied, actor="test"
+        )
+        return command
 
     async def integration(self):
         return (await self.world.other_bot(0)).id

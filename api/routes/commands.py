@@ -1,0 +1,137 @@
+"""An application's commands, global and for one server, and the servers' overwrites for them."""
+
+from http import HTTPStatus
+from typing import Any
+
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Created, Handler, Route
+from shardline.api.gate import too_many
+from shardline.api.refusals import RefusalError, bad_request, unknown
+from shardline.registry.command_permissions import UnknownCommandError
+from shardline.registry.commands import BacklogError, CommandRefusedError
+from shardline.registry.work import NO_SERVER
+from shardline.schemas import definitions
+from shardline.schemas.codes import ErrorCode
+from shardline.schemas.forms import OFF, Form
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import Shape
+
+_BULK_BYTES = 2 * 1024 * 1024
+_BOTS_LOCALE = "en-US"
+_BACKLOG_SECONDS = 5
+
+
+def _scope(call: Call) -> tuple[int, int]:
+    return call.bot.id, call.path.get("guild_id", NO_SERVER)
+
+
+def _actor(call: Call) -> str:
+    return f"bot:{call.bot.id}"
+
+
+def _refusing(handle: Handler) -> Handler:
+    """Gives the registry's refusals Discord's codes."""
+
+    async def guarded(call: Call) -> Any:
+        try:
+            return await handle(call)
+        except UnknownCommandError:
+            raise unknown(ErrorCode.UNKNOWN_APPLICATION_COMMAND) from None
+        except CommandRefusedError as error:
+            raise bad_request(error.code, str(error)) from None
+        except BacklogError as error:
+            raise too_many(_BACKLOG_SECONDS, "shared", str(error)) from None
+
+    return guarded
+
+
+async def list_all(call: Call) -> list[Payload]:
+    found = await call.services.registry.commands.in_scope(*_scope(call))
+    if call.query["with_localizations"]:
+        return found
+    return [definitions.in_locale(command, _BOTS_LOCALE) for command in found]
+
+
+@_refusing
+async def get(call: Call) -> Payload:
+    return await call.services.registry.commands.find(*_scope(call), call.path["command_id"])
+
+
+@_refusing
+async def create(call: Call) -> Payload | Created:
+    commands = call.services.registry.commands
+    command, is_new = await commands.upsert(*_scope(call), call.body, actor=_actor(call))
+    return Created(command) if is_new else command
+
+
+@_refusing
+async def edit(call: Call) -> Payload:
+    commands, command_id = call.services.registry.commands, call.path["command_id"]
+    return await commands.edit(*_scope(call), command_id, call.body, actor=_actor(call))
+
+
+@_refusing
+async def delete(call: Call) -> None:
+    commands = call.services.registry.commands
+    await commands.delete(*_scope(call), call.path["command_id"], actor=_actor(call))
+
+
+@_refusing
+async def overwrite(call: Call) -> list[Payload]:
+    commands = call.services.registry.commands
+    return await commands.overwrite(*_scope(call), call.body, actor=_actor(call))
+
+
+async def list_permissions(call: Call) -> list[Payload]:
+    application_id, server_id = _scope(call)
+    found = await call.services.registry.commands.permissions(application_id, server_id)
+    where = {"application_id": str(application_id), "guild_id": str(server_id)}
+    return [where | {"id": str(id_), "permissions": listed} for id_, listed in found.items()]
+
+
+async def get_permissions(call: Call) -> Payload:
+    for each in await list_permissions(call):
+        if each["id"] == str(call.path["command_id"]):
+            return each
+    raise unknown(ErrorCode.UNKNOWN_APPLICATION_COMMAND_PERMISSIONS)
+
+
+async def set_permissions(call: Call) -> None:
+    application_id, server_id = _scope(call)
+    reason = (
+        "Bots cannot use this endpoint: a server's administrators set command permissions in the"
+        f" portal, at /servers/{server_id}/bots/{application_id}/commands"
+    )
+    raise RefusalError(HTTPStatus.FORBIDDEN, ErrorCode.NOT_FOR_BOTS, reason)
+
+
+_GLOBAL = "/applications/{application_id}/commands"
+_IN_SERVER = "/applications/{application_id}/guilds/{guild_id}/commands"
+_ONE = "/{command_id}"
+
+ROUTES = (
+    *(
+        route
+        for path in (_GLOBAL, _IN_SERVER)
+        for route in (
+            Route("GET", path, Bucket.READ, 0, list_all, query=Form(with_localizations=OFF)),
+            Route("POST", path, Bucket.COMMAND, 0, create, definitions.command),
+            Route(
+                "PUT",
+                path,
+                Bucket.COMMAND,
+                0,
+                overwrite,
+                definitions.commands,
+                most_bytes=_BULK_BYTES,
+            ),
+            Route("GET", path + _ONE, Bucket.READ, 0, get),
+            # Its fields can be checked only together with the stored ones.
+            Route("PATCH", path + _ONE, Bucket.COMMAND, 0, edit, Shape()),
+            Route("DELETE", path + _ONE, Bucket.COMMAND, 0, delete),
+        )
+    ),
+    Route("GET", f"{_IN_SERVER}/permissions", Bucket.READ, 0, list_permissions),
+    Route("GET", f"{_IN_SERVER}{_ONE}/permissions", Bucket.READ, 0, get_permissions),
+    Route("PUT", f"{_IN_SERVER}{_ONE}/permissions", Bucket.COMMAND, 0, set_permissions),
+)
