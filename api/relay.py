@@ -1,4 +1,4 @@
-"""Carrying the registry's outbox to Kafka and to the chat service."""
+"""Carrying the registry's outbox to Kafka, to the chat service and to event webhooks."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,14 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
+from shardline.api.notifying import Notifier, is_overdue
 from shardline.connectors.actions import ActionClient, ChatRefusedError, ChatUnavailableError
+from shardline.connectors.egress import EgressClient
 from shardline.registry.grants import is_wanted
 from shardline.registry.outbox import Claim
 from shardline.registry.store import Registry, RegistryUnavailableError
-from shardline.registry.work import Destination, Join, Leave, Publish
+from shardline.registry.work import Destination, Join, Leave, Notify, Publish
+from shardline.schemas.faults import ShardlineError
 from shardline.schemas.objects import UNKNOWN_TIME
 from shardline.schemas.records import AUDIT, REGISTRY
 from shardline.schemas.shape import to_ms
@@ -25,9 +28,9 @@ log = structlog.get_logger()
 
 _POLL_SECONDS = 0.1
 _OUTAGE_POLL_SECONDS = 0.5
-_IN_FLIGHT = {Destination.KAFKA: 64, Destination.CHAT: 32}
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = {Destination.KAFKA: 2, Destination.CHAT: 10}
+_IN_FLIGHT = {Destination.KAFKA: 64, Destination.CHAT: 32, Destination.WEBHOOK: 256}
+_FIRST_PAUSE = {Destination.KAFKA: 0.1, Destination.CHAT: 0.1, Destination.WEBHOOK: 1}
+_LONGEST_PAUSE = {Destination.KAFKA: 2, Destination.CHAT: 10, Destination.WEBHOOK: 120}
 # The rest of the database's connections stay free for requests.
 _CONNECTIONS = 2
 
@@ -42,6 +45,7 @@ class Relay:
         catalogue: Catalogue,
         chat: ActionClient,
         lease_seconds: float,
+        egress: EgressClient | None = None,
     ) -> None:
         self._registry = registry
         self._outbox = registry.outbox
@@ -53,6 +57,9 @@ class Relay:
         self._claiming: asyncio.Task[list[Claim]] | None = None
         self._freed = asyncio.Event()
         self._connections = asyncio.Semaphore(_CONNECTIONS)
+        # Its own, so that however many webhooks fail, no other row queues behind them.
+        self._webhook_connection = asyncio.Semaphore()
+        self._notifier = Notifier(registry, chat, egress, self._webhook_connection)
 
     async def run(self) -> None:
         try:
@@ -96,12 +103,14 @@ class Relay:
     async def _claim(self) -> list[Claim]:
         if await self._outbox.is_empty():
             return []
-        room, busy_servers = dict(_IN_FLIGHT), set()
+        room, busy_servers, busy_bots = dict(_IN_FLIGHT), set(), set()
         for claim in self._held:
             room[claim.destination] -= 1
             if claim.destination is Destination.CHAT:
                 busy_servers.add(claim.server_id)
-        claims = await self._outbox.claim(room, busy_servers, self._lease_seconds)
+            elif claim.destination is Destination.WEBHOOK:
+                busy_bots.add(claim.application_id)
+        claims = await self._outbox.claim(room, busy_servers, self._lease_seconds, busy_bots)
         self._held.update(claims)
         return claims
 
@@ -109,7 +118,8 @@ class Relay:
         # If the outcome cannot be recorded, the lease runs out and the row is done again.
         with contextlib.suppress(RegistryUnavailableError):
             record = await self._attempt(claim)
-            async with self._connections:
+            is_webhook = claim.destination is Destination.WEBHOOK
+            async with self._webhook_connection if is_webhook else self._connections:
                 await record()
         self._held.discard(claim)
         self._freed.set()
@@ -117,6 +127,8 @@ class Relay:
     async def _attempt(self, claim: Claim) -> Callable[[], Awaitable[None]]:
         """Do the row's work, and give the call that records how it went."""
         work = claim.work
+        if isinstance(work, Notify):
+            return await self._notify(claim, work)
         try:
             if isinstance(work, Join):
                 return await self._join(claim, work)
@@ -127,6 +139,18 @@ class Relay:
         except (SendError, ChatUnavailableError) as error:
             if claim.attempts.bit_count() == 1:
                 log.warning("an outbox row is retried", error=str(error), **_about(claim))
+            return partial(self._outbox.retry, claim, _pause(claim), str(error))
+        return partial(self._outbox.finish, claim)
+
+    async def _notify(self, claim: Claim, notify: Notify) -> Callable[[], Awaitable[None]]:
+        if is_overdue(claim, notify):
+            log.info("a webhook event is given up", **_about(claim))
+            return partial(self._outbox.finish, claim)
+        try:
+            await self._notifier.send(claim, notify)
+        except ShardlineError as error:
+            if claim.attempts == 1:
+                log.info("a webhook event is retried", error=str(error), **_about(claim))
             return partial(self._outbox.retry, claim, _pause(claim), str(error))
         return partial(self._outbox.finish, claim)
 
@@ -168,7 +192,7 @@ class Relay:
 
 
 def _pause(claim: Claim) -> float:
-    doubled = _FIRST_PAUSE * (1 << min(claim.attempts - 1, 16))
+    doubled = _FIRST_PAUSE[claim.destination] * (1 << min(claim.attempts - 1, 16))
     return min(doubled, _LONGEST_PAUSE[claim.destination]) * random.uniform(0.75, 1)
 
 

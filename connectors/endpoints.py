@@ -3,6 +3,7 @@
 import secrets
 import time
 from http import HTTPStatus
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -20,9 +21,22 @@ ANSWER_BYTES = 64 * 1024
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.BAD_REQUEST)
 _IDS = Snowflakes()
 
+T_co = TypeVar("T_co", covariant=True)
+
 
 class VerificationError(ShardlineError):
     """The endpoint is at fault, and the message says how."""
+
+    field = ""
+    """From `save_endpoints`: `interactions_url` or `events_url`."""
+
+
+class Keeper(Protocol[T_co]):
+    """The registry, which this folder cannot import."""
+
+    async def signing_key(self, application_id: int) -> Ed25519PrivateKey: ...
+
+    async def set_endpoints(self, application_id: int, *, actor: str, **changes: Any) -> T_co: ...
 
 
 def signed_headers(key: Ed25519PrivateKey, body: bytes) -> dict[str, str]:
@@ -32,6 +46,36 @@ def signed_headers(key: Ed25519PrivateKey, body: bytes) -> dict[str, str]:
         "X-Signature-Ed25519": key.sign(timestamp.encode() + body).hex(),
         "X-Signature-Timestamp": timestamp,
     }
+
+
+async def save_endpoints(
+    egress: EgressClient,
+    registry: Keeper[T_co],
+    application_id: int,
+    user: Payload,
+    *,
+    actor: str,
+    **changes: Any,
+) -> T_co:
+    """Verify each URL among the `changes` of `set_endpoints`, and then save all or none.
+
+    Raises what `verify_interactions_url` and the registry do. `user` is named in the PING.
+    """
+    for field in ("interactions_url", "events_url"):
+        if (url := changes.get(field)) is None:
+            continue
+        try:
+            if not egress.configured:
+                raise VerificationError("this platform calls no URLs: it has no egress")
+            key = await registry.signing_key(application_id)
+            if field == "events_url":
+                await verify_events_url(egress, key, url, application_id)
+            else:
+                await verify_interactions_url(egress, key, url, application_id, user)
+        except VerificationError as error:
+            error.field = field
+            raise
+    return await registry.set_endpoints(application_id, actor=actor, **changes)
 
 
 async def verify_interactions_url(

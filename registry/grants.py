@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shardline.registry.applications import Application, UnknownApplicationError
-from shardline.registry.work import Join, Leave, Publish, Work, audited
+from shardline.registry.work import Join, Leave, Publish, Work, audited, user_of
 from shardline.schemas.commits import Grant, Revoke
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import Intent, Permission, names
@@ -96,7 +96,7 @@ def install(
     publish = Publish(entry_of(new), _audit(new, actor, action))
     if narrows and new.joined_at is not None:
         publish = _with_grant(publish, new, application)
-    return Step(new, (publish, Join(_key(), new.since, permissions)))
+    return Step(new, (publish, Join(_key(), new.since, permissions, user_of(actor))))
 
 
 def narrow(

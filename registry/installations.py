@@ -19,7 +19,7 @@ from sqlalchemy import (
     update,
 )
 
-from shardline.registry import applications, grants, restrictions
+from shardline.registry import applications, grants, notices, restrictions
 from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.grants import LIVE, PENDING, Installation, Status, Step
 from shardline.registry.tables import APPLICATIONS, INSTALLATIONS, OUTBOX
@@ -43,6 +43,7 @@ _HOLD_UP = (
         OUTBOX.c.application_id == _C.application_id,
         OUTBOX.c.server_id == _C.server_id,
         OUTBOX.c.error.is_not(None),
+        OUTBOX.c.destination != Destination.WEBHOOK.value,
         _C.status.in_([status.value for status in PENDING]),
         or_(_C.status == Status.INSTALLING.value, OUTBOX.c.destination == Destination.KAFKA.value),
     )
@@ -133,6 +134,7 @@ def change(
     application_id: int,
     server_id: int,
     step: Callable[[Installation, Application], Step],
+    user_id: int | None = None,
 ) -> Installation:
     """Take one step. Where there is no row yet, it starts from generation 0."""
     # The revocations of a deleted application still have to be acknowledged.
@@ -140,6 +142,7 @@ def change(
     row = db.execute(select(INSTALLATIONS).where(_is(application_id, server_id))).first()
     held = Installation(application_id, server_id) if row is None else _installation(row)
     new, work = step(held, application)
+    work += tuple(notices.of_change(application, held, new, user_id))
     if new != held:
         if row is None:
             db.execute(insert(INSTALLATIONS).values(_fields(new)))

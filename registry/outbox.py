@@ -64,10 +64,17 @@ class Outbox:
         return await self._database.read(lambda db: db.scalar(_ANY_ROW)) is None
 
     async def claim(
-        self, room: Mapping[Destination, int], busy_servers: Collection[int], seconds: float
+        self,
+        room: Mapping[Destination, int],
+        busy_servers: Collection[int],
+        seconds: float,
+        busy_applications: Collection[int] = (),
     ) -> list[Claim]:
-        """Lease due rows. For the chat: one a server, and none of `busy_servers`."""
-        due = await self._database.read(_due, room, list(busy_servers))
+        """Lease due rows. For the chat: one a server, and none of `busy_servers`.
+
+        For event webhooks: one an application, and none of `busy_applications`.
+        """
+        due = await self._database.read(_due, room, list(busy_servers), list(busy_applications))
         return await self._database.write(_lease, due, seconds) if due else []
 
     async def renew(self, claims: Collection[Claim], seconds: float) -> None:
@@ -87,35 +94,50 @@ class Outbox:
             await self._conclude(claim, lambda held, _: grants.acknowledged(held, generation))
 
     async def joined(self, claim: Claim, join: Join, joined_at: int) -> None:
-        await self._conclude(claim, lambda held, app: grants.joined(held, app, join, joined_at))
+        await self._conclude(
+            claim, lambda held, app: grants.joined(held, app, join, joined_at), join.user_id
+        )
 
     async def refused(self, claim: Claim, join: Join, reason: str) -> None:
         line = _one_line(reason)
         await self._conclude(claim, lambda held, app: grants.refused(held, app, join, line))
 
     async def _conclude(
-        self, claim: Claim, step: Callable[[Installation, Application], Step]
+        self,
+        claim: Claim,
+        step: Callable[[Installation, Application], Step],
+        user_id: int | None = None,
     ) -> None:
         def work(db: Connection) -> None:
             applications.lock(db, claim.application_id, even_deleted=True)
             if _remove(db, claim):
-                installations.change(db, claim.application_id, claim.server_id, step)
+                installations.change(db, claim.application_id, claim.server_id, step, user_id)
 
         await self._database.write(work)
 
 
-def _due(db: Connection, room: Mapping[Destination, int], busy_servers: list[int]) -> list[int]:
+def _due(
+    db: Connection,
+    room: Mapping[Destination, int],
+    busy_servers: list[int],
+    busy_applications: list[int],
+) -> list[int]:
+    one_each = {
+        Destination.CHAT: (_C.server_id, busy_servers),
+        Destination.WEBHOOK: (_C.application_id, busy_applications),
+    }
     due: list[int] = []
     for destination, most in room.items():
         query = (
-            select(_C.id, _C.server_id)
+            select(_C.id)
             .where(_C.destination == destination.value, _C.due_at <= now(db), _IS_FIRST)
             .order_by(_C.due_at, _C.id)
             .limit(most)
         )
-        if destination is Destination.CHAT:
-            rows = db.execute(query.where(_C.server_id.not_in(busy_servers))).all()
-            due += {row.server_id: row.id for row in reversed(rows)}.values()
+        if destination in one_each:
+            party, busy = one_each[destination]
+            rows = db.execute(query.add_columns(party).where(party.not_in(busy))).all()
+            due += {row[1]: row.id for row in reversed(rows)}.values()
         else:
             due += db.scalars(query)
     return due

@@ -3,15 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from shardline.registry import applications
 from shardline.registry.applications import Application
-from shardline.registry.work import audited
+from shardline.registry.work import EVENT_TYPES, audited
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import PRIVILEGED_INTENTS
 from shardline.schemas.ids import LARGEST_ID, parse_id
@@ -19,6 +21,7 @@ from shardline.schemas.ids import LARGEST_ID, parse_id
 DESCRIPTION_CHARACTERS = 400
 TAGS = 5
 TAG_CHARACTERS = 20
+URL_CHARACTERS = 2048
 LARGEST_LIMITS = {
     "requests_per_second": 1_000_000,
     "bucket_factor": 10_000,
@@ -44,6 +47,12 @@ def checked_profile(changes: Mapping[str, Any]) -> dict[str, Any]:
     for name in changes.keys() - _PROFILE:
         raise ShardlineError(f"a profile has no {name!r}, only {', '.join(_PROFILE)}")
     return {name: _PROFILE[name](value) for name, value in changes.items()}
+
+
+def checked_endpoints(changes: Mapping[str, Any]) -> dict[str, Any]:
+    for name in changes.keys() - _ENDPOINTS:
+        raise ShardlineError(f"endpoints have no {name!r}, only {', '.join(_ENDPOINTS)}")
+    return {name: _ENDPOINTS[name](value) for name, value in changes.items()}
 
 
 def checked_limits(overrides: Mapping[str, int | None]) -> dict[str, int | None]:
@@ -88,9 +97,31 @@ def decline_intents(
 
 
 def _for_json(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Readers of JSON round numbers of 64 bits."""
-    wide = ("owner_id", "install_permissions")
-    return {n: str(v) if n in wide and v is not None else v for n, v in fields.items()}
+    return {n: _AUDITED[n](v) if n in _AUDITED and v is not None else v for n, v in fields.items()}
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.hostname}"
+
+
+def checked_endpoint(value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and len(value) <= URL_CHARACTERS and applications.is_printable(value):
+        with suppress(ValueError):
+            parts = urlsplit(value)
+            if parts.scheme in ("http", "https") and parts.hostname:
+                return value
+    raise ShardlineError(
+        f"an endpoint is an http or https URL of up to {URL_CHARACTERS} characters"
+    )
+
+
+def _event_types(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or any(kind not in EVENT_TYPES for kind in given):
+        raise ShardlineError(f"the event types are {' and '.join(EVENT_TYPES)}")
+    return tuple(kind for kind in EVENT_TYPES if kind in given)
 
 
 def _is_number(value: object) -> bool:
@@ -124,9 +155,9 @@ def _tags(given: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tag.strip() for tag in given))
 
 
-def _public(value: object) -> bool:
+def _switch(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise ShardlineError("public is true or false")
+        raise ShardlineError(f"{name} is true or false")
     return value
 
 
@@ -136,6 +167,19 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "icon": partial(_image, "icon"),
     "avatar": partial(_image, "avatar"),
     "tags": _tags,
-    "public": _public,
+    "public": partial(_switch, "public"),
     "install_permissions": checked_permissions,
+}
+_ENDPOINTS: dict[str, Callable[[Any], Any]] = {
+    "interactions_url": checked_endpoint,
+    "events_url": checked_endpoint,
+    "events_enabled": partial(_switch, "events_enabled"),
+    "event_types": _event_types,
+}
+# Readers of JSON round numbers of 64 bits, and the rest of a URL may hold a secret.
+_AUDITED: dict[str, Callable[[Any], str]] = {
+    "owner_id": str,
+    "install_permissions": str,
+    "interactions_url": _origin,
+    "events_url": _origin,
 }

@@ -20,12 +20,14 @@ from shardline.registry import (
     tokens,
 )
 from shardline.registry.applications import Application, UnknownApplicationError
+from shardline.registry.commands import Commands
 from shardline.registry.database import Database, RegistryUnavailableError
 from shardline.registry.grants import Installation, Status
 from shardline.registry.outbox import Outbox
 from shardline.registry.sealing import KeyRing, SealingError
 from shardline.registry.settings import RegistrySettings
 from shardline.registry.tokens import TokenHash
+from shardline.registry.work import user_of
 from shardline.schemas.faults import ShardlineError
 from shardline.schemas.flags import PRIVILEGED_INTENTS
 from shardline.schemas.ids import Snowflakes, parse_id
@@ -53,6 +55,7 @@ class Registry:
         self._settings = settings
         self._database = database
         self.outbox = Outbox(database)
+        self.commands = Commands(database)
 
     async def create_application(
         self, name: str, *, actor: str, approved_intents: int = 0, owner_id: int | None = None
@@ -79,6 +82,16 @@ class Registry:
         """Of name, description, icon, avatar, tags, public and install_permissions."""
         changes = profiles.checked_profile(changes)
         return await self._amend(application_id, changes, "application.update", actor)
+
+    async def set_endpoints(
+        self, application_id: int, *, actor: str, **changes: Any
+    ) -> Application:
+        """Of interactions_url, events_url, events_enabled and event_types.
+
+        It calls no URL. `connectors.endpoints.save_endpoints` verifies them first.
+        """
+        changes = profiles.checked_endpoints(changes)
+        return await self._amend(application_id, changes, "endpoints.change", actor)
 
     async def transfer(
         self, application_id: int, owner_id: int | None, *, actor: str
@@ -246,6 +259,7 @@ class Registry:
             application_id,
             server_id,
             lambda held, _: grants.revoke(held, actor),
+            user_of(actor),
         )
         if after.generation == 0:
             raise ShardlineError(f"application {application_id} is not installed in {server_id}")

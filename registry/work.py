@@ -10,10 +10,13 @@ from sqlalchemy import Connection, insert
 
 from shardline.registry.tables import OUTBOX
 from shardline.schemas.commits import Grant, Revoke
-from shardline.schemas.ids import Snowflakes, now_ms
+from shardline.schemas.ids import Snowflakes, now_ms, parse_id
 from shardline.schemas.records import AuditEntry, RegistryEntry
 
 NO_SERVER = 0
+AUTHORIZED = "APPLICATION_AUTHORIZED"
+DEAUTHORIZED = "APPLICATION_DEAUTHORIZED"
+EVENT_TYPES = (AUTHORIZED, DEAUTHORIZED)
 
 _AUDIT_IDS = Snowflakes()
 
@@ -23,6 +26,7 @@ class Destination(StrEnum):
 
     KAFKA = "kafka"
     CHAT = "chat"
+    WEBHOOK = "webhook"
 
 
 class Urgency(IntEnum):
@@ -48,15 +52,35 @@ class Join(Struct, frozen=True, tag=True):
     key: str
     since: int
     permissions: int
+    user_id: int | None = None
+    """Who asked, if a person did."""
 
 
 class Leave(Struct, frozen=True, tag=True):
     key: str
 
 
-Work: TypeAlias = Publish | Join | Leave
+class Notify(Struct, frozen=True, tag=True):
+    """Tell the application's event webhook."""
+
+    event: str
+    at: int
+    user_id: int | None = None
+
+
+Work: TypeAlias = Publish | Join | Leave | Notify
 
 DECODER: msgspec.json.Decoder[Work] = msgspec.json.Decoder(Work)
+_DESTINATIONS = {
+    Publish: Destination.KAFKA,
+    Join: Destination.CHAT,
+    Leave: Destination.CHAT,
+    Notify: Destination.WEBHOOK,
+}
+
+
+def user_of(actor: str) -> int | None:
+    return parse_id(actor.removeprefix("user:")) if actor.startswith("user:") else None
 
 
 def audited(
@@ -77,7 +101,7 @@ def enqueue(
         {
             "application_id": application_id,
             "server_id": server_id,
-            "destination": (Destination.KAFKA if type(work) is Publish else Destination.CHAT).value,
+            "destination": _DESTINATIONS[type(work)].value,
             "work": msgspec.json.encode(work).decode(),
             "due_at": urgency.value,
             "attempts": 0,

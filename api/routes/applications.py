@@ -3,28 +3,33 @@
 from contextlib import suppress
 from typing import Any
 
+import structlog
+
 from shardline.api.answers import only, rest_user
 from shardline.api.buckets import Bucket
 from shardline.api.calls import Call, Route
-from shardline.api.refusals import not_supported
+from shardline.api.refusals import not_supported, unavailable
 from shardline.connectors import operations as op
 from shardline.connectors.actions import ChatRefusedError, ChatUnavailableError
+from shardline.connectors.egress import FetchError
+from shardline.connectors.endpoints import VerificationError, save_endpoints
+from shardline.registry import profiles
 from shardline.registry.applications import Application
+from shardline.registry.sealing import SealingError
 from shardline.registry.store import RegistryUnavailableError
+from shardline.registry.work import EVENT_TYPES
 from shardline.schemas.faults import ShardlineError
-from shardline.schemas.forms import PICTURE, Form, array, number, string
+from shardline.schemas.forms import PICTURE, FieldError, Form, array, number, string, url
 from shardline.schemas.json_text import Payload
 from shardline.schemas.objects import NEVER, USER
-from shardline.schemas.shape import MisfitError, bits, default, nullable, optional
+from shardline.schemas.shape import MisfitError, bits, default, nullable, one_of, optional
+
+log = structlog.get_logger()
 
 _SCOPES = ["bot", "applications.commands"]
-_NOT_KEPT = (
-    "interactions_endpoint_url",
-    "event_webhooks_url",
-    "role_connections_verification_url",
-    "custom_install_url",
-    "cover_image",
-)
+_NOT_KEPT = ("role_connections_verification_url", "custom_install_url", "cover_image")
+_URLS = {"interactions_url": "interactions_endpoint_url", "events_url": "event_webhooks_url"}
+_DISABLED, _ENABLED = 1, 2
 
 
 def _public(bot: Application) -> Payload:
@@ -63,7 +68,10 @@ async def _private(call: Call, bot: Application) -> Payload:
         "owner": await _owner(call, bot),
         "team": None,
         "redirect_uris": [],
-        "interactions_endpoint_url": None,
+        "interactions_endpoint_url": bot.interactions_url,
+        "event_webhooks_url": bot.events_url,
+        "event_webhooks_status": _ENABLED if bot.events_enabled else _DISABLED,
+        "event_webhooks_types": bot.event_types,
         "role_connections_verification_url": None,
         "approximate_guild_count": await call.services.registry.count_servers(bot.id),
         "approximate_user_install_count": 0,
@@ -97,6 +105,11 @@ async def edit(call: Call) -> Payload:
         changes["tags"] = tuple(asked["tags"] or ())
     if "install_params" in asked:
         changes["install_permissions"] = int((asked["install_params"] or {}).get("permissions", 0))
+    try:
+        profiles.checked_profile(changes)
+    except ShardlineError as error:
+        raise MisfitError(str(error)) from None
+    await _edit_endpoints(call)
     if "icon" in asked:
         changes["icon"] = (await call.act(op.SET_BOT_ICON, only(asked, "icon")))["hash"]
     try:
@@ -106,6 +119,41 @@ async def edit(call: Call) -> Payload:
     except ShardlineError as error:
         raise MisfitError(str(error)) from None
     return await _private(call, bot)
+
+
+async def _edit_endpoints(call: Call) -> None:
+    asked, bot, services = call.body, call.bot, call.services
+    changes = {field: asked[name] for field, name in _URLS.items() if name in asked}
+    if "event_webhooks_status" in asked:
+        changes["events_enabled"] = asked["event_webhooks_status"] == _ENABLED
+    if "event_webhooks_types" in asked:
+        changes["event_types"] = asked["event_webhooks_types"] or ()
+    if not changes:
+        return
+    user, actor = bot.public_user(), f"bot:{bot.id}"
+    try:
+        await save_endpoints(
+            services.egress, services.registry, bot.id, user, actor=actor, **changes
+        )
+    except VerificationError as error:
+        misfit = FieldError("APPLICATION_INTERACTIONS_ENDPOINT_URL_INVALID", str(error))
+        raise misfit.within(_URLS[error.field]) from None
+    except SealingError as error:
+        log.warning("an endpoint cannot be verified", error=str(error))
+        name = next(name for name in _URLS.values() if asked.get(name))
+        reason = "the application has no usable signing key: ask an operator"
+        raise MisfitError(reason).within(name) from None
+    except FetchError as error:
+        raise unavailable(str(error)) from None
+
+
+def _endpoint(value: Any) -> Any:
+    """An empty one removes it."""
+    given = None if value == "" else url(value)
+    try:
+        return profiles.checked_endpoint(given)
+    except ShardlineError as error:
+        raise FieldError("URL_TYPE_INVALID_URL", str(error)) from None
 
 
 def _description(value: Any) -> Any:
@@ -118,6 +166,10 @@ _CHANGE = Form(
     tags=nullable(array(string(20, 1), 5)),
     install_params=nullable(Form(permissions=default(bits, "0"))),
     flags=optional(number(0, 2**63 - 1)),
+    interactions_endpoint_url=nullable(_endpoint),
+    event_webhooks_url=nullable(_endpoint),
+    event_webhooks_status=optional(one_of((_DISABLED, _ENABLED))),
+    event_webhooks_types=nullable(array(one_of(EVENT_TYPES), 16)),
     **dict.fromkeys(_NOT_KEPT, optional(bool)),
 )
 

@@ -59,6 +59,7 @@ async def test_every_change_of_authority_is_audited(registry, database_url):
     }
     for action, change, arguments, options in (
         ("application.update", registry.update_profile, (), {"public": False}),
+        ("endpoints.change", registry.set_endpoints, (), {"events_enabled": True}),
         ("limits.change", registry.set_limits, (), {"bucket_factor": 2}),
         ("token.reset", registry.reset_token, (), {}),
         ("application.suspend", registry.suspend, (), {}),
