@@ -31,11 +31,14 @@ x-role: &role
     retries: 3
     start_period: 120s
 
-x-every-role: &every-role
+x-process: &process
   SHARDLINE_HOST: 0.0.0.0
   SHARDLINE_PORT: "8470"
   SHARDLINE_OPS_PORT: "9470"
   SHARDLINE_LOG_FORMAT: json
+
+x-every-role: &every-role
+  <<: *process
   SHARDLINE_KAFKA: kafka:9092
   SHARDLINE_PARTITIONS: ${PARTITIONS:-4}
 
@@ -47,6 +50,12 @@ x-registry-and-chat: &registry-and-chat
   SHARDLINE_DATABASE: postgresql://shardline:${POSTGRES_PASSWORD:?run deploy/make-env}@postgres:5432/shardline
   SHARDLINE_CHAT_URL: http://sandbox:8470/sandbox/actions
   SHARDLINE_CHAT_SECRET: ${CHAT_SECRET:?run deploy/make-env}
+
+x-through-egress: &through-egress
+  SHARDLINE_EGRESS_URL: http://egress:8470
+  SHARDLINE_EGRESS_SECRET: ${EGRESS_SECRET:?run deploy/make-env}
+  SHARDLINE_MEDIA_URL: http://127.0.0.1:8474/media
+  SHARDLINE_SEALING_KEYS: ${SEALING_KEYS:?run deploy/make-env}
 
 x-needs-kafka: &needs-kafka
   kafka: {condition: service_healthy}
@@ -154,12 +163,32 @@ services:
     <<: *role
     command: [run, api]
     environment:
-      <<: [*every-role, *facing-bots, *registry-and-chat]
+      <<: [*every-role, *facing-bots, *registry-and-chat, *through-egress]
       SHARDLINE_DATA_DIR: /var/lib/shardline
-      SHARDLINE_SEALING_KEYS: ${SEALING_KEYS:?run deploy/make-env}
     ports: ["127.0.0.1:8470:8470"]
     volumes: ["api:/var/lib/shardline"]
+    networks: [default, outward]
     depends_on: *needs-stores
+
+  interactions:
+    <<: *role
+    command: [run, interactions]
+    environment:
+      <<: [*every-role, *facing-bots, *registry-and-chat, *through-egress]
+      SHARDLINE_DATA_DIR: /var/lib/shardline
+    volumes: ["interactions:/var/lib/shardline"]
+    networks: [default, outward]
+    depends_on: *needs-stores
+
+  # It calls strangers' URLs, so it gets no store's address, credential or network.
+  egress:
+    <<: *role
+    command: [run, egress]
+    environment:
+      <<: *process
+      SHARDLINE_EGRESS_SECRET: ${EGRESS_SECRET:?run deploy/make-env}
+    ports: ["127.0.0.1:8474:8470"]
+    networks: [outward]
 
   portal:
     <<: *role
@@ -192,6 +221,9 @@ services:
     volumes: ["sandbox:/var/lib/shardline"]
     depends_on: *needs-kafka
 
+networks:
+  outward:
+
 volumes:
   kafka:
   redis:
@@ -199,4 +231,5 @@ volumes:
   streams:
   streams-hot:
   api:
+  interactions:
   sandbox:

@@ -54,6 +54,9 @@ def rest_message(message: Payload) -> Payload:
         out["message_snapshots"] = [
             {"message": m | {"mentions": rest_users(m["mentions"])}} for m in forwarded
         ]
+    for name in ("interaction", "interaction_metadata"):
+        if name in message:
+            out[name] = _cause(message[name])
     if "poll" in message:
         out["poll"] = {"results": {"answer_counts": [], "is_finalized": False}} | message["poll"]
     if "reactions" in message:
@@ -69,6 +72,11 @@ def rest_message(message: Payload) -> Payload:
     if "thread" in message:
         out["thread"] = rest_channel(only(message, "guild_id") | message["thread"])
     return out
+
+
+def _cause(interaction: Payload) -> Payload:
+    out, earlier = with_users(interaction, "user", "target_user"), "triggering_interaction_metadata"
+    return out | {earlier: with_users(out[earlier], "user")} if earlier in out else out
 
 
 def rest_channel(channel: Payload) -> Payload:

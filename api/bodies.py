@@ -17,6 +17,7 @@ from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.forms import FieldError
 from shardline.schemas.shape import MisfitError
+from shardline.schemas.uploads import File, printable
 
 _FIELD = "payload_json"
 _MOST_FIELDS = 32
@@ -25,13 +26,6 @@ _CHUNK_BYTES = 256 * 1024
 # Room for a server's four pictures. A body this large is mostly strings, or it is refused.
 _BYTES_WITH_IMAGES = 12 * 1024 * 1024
 _MOST_VALUES = 50_000
-
-
-class File(NamedTuple):
-    field: str
-    name: str
-    content_type: str
-    data: bytes
 
 
 class Body(NamedTuple):
@@ -56,9 +50,12 @@ class _FewLines:
 
 
 class _Reader:
-    def __init__(self, settings: ApiSettings, uploads: bool, meter: Callable[[int], None]) -> None:
+    def __init__(
+        self, settings: ApiSettings, uploads: bool, meter: Callable[[int], None], least_room: int
+    ) -> None:
         self._settings, self._uploads, self._meter = settings, uploads, meter
-        self._left = settings.upload_bytes if uploads else settings.request_bytes
+        self._json_bytes = max(settings.request_bytes, least_room)
+        self._left = self._whole = settings.upload_bytes if uploads else self._json_bytes
 
     async def read(self, request: web.Request) -> Body:
         if request.headers.get("Content-Encoding", "identity") != "identity":
@@ -66,14 +63,14 @@ class _Reader:
         if request.content_type == "multipart/form-data":
             return await self._parts(request)
         is_json = request.content_type == "application/json"
-        most = _BYTES_WITH_IMAGES if self._uploads and is_json else self._settings.request_bytes
+        most = _BYTES_WITH_IMAGES if self._uploads and is_json else self._json_bytes
         raw = await self._bounded(request.content.readany, request.content.at_eof, most, "the body")
         # Libraries send no body, under any type, where they have nothing to say.
         if not raw:
             return Body({})
         if is_json:
-            if len(raw) > self._settings.request_bytes and b";base64," not in raw:
-                raise _too_large("the body", self._settings.request_bytes)
+            if len(raw) > self._json_bytes and b";base64," not in raw:
+                raise _too_large("the body", self._json_bytes)
             return Body(_decoded(raw))
         if request.content_type == "application/x-www-form-urlencoded":
             fields = parse_qsl(raw.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
@@ -91,17 +88,17 @@ class _Reader:
                 return Body(_from_fields(fields), tuple(files))
             if not isinstance(part, BodyPartReader):
                 raise invalid_form(MisfitError("a part of the form is a form itself"))
-            name = _printable(part.name or "")[:100]
+            name = printable(part.name or "")[:100]
             is_file = part.filename is not None and name != _FIELD
             if is_file and not self._uploads:
                 raise invalid_form(MisfitError("this route takes no file").within(name))
-            most = self._settings.file_bytes if is_file else self._settings.request_bytes
+            most = self._settings.file_bytes if is_file else self._json_bytes
             raw = await self._bounded(
                 partial(part.read_chunk, _CHUNK_BYTES), part.at_eof, most, name
             )
             if is_file:
-                content_type = _printable(part.headers.get("Content-Type", ""))[:255]
-                files.append(File(name, _printable(part.filename or ""), content_type, raw))
+                content_type = printable(part.headers.get("Content-Type", ""))[:255]
+                files.append(File(name, printable(part.filename or ""), content_type, raw))
             else:
                 fields[name] = raw.decode()
         raise invalid_form(MisfitError(f"the form has {_MOST_FIELDS} parts or more"))
@@ -117,21 +114,22 @@ class _Reader:
             if len(raw) > most:
                 raise _too_large(name, most)
             if len(raw) > left:
-                whole = (
-                    self._settings.upload_bytes if self._uploads else self._settings.request_bytes
-                )
-                raise _too_large("the body", whole)
+                raise _too_large("the body", self._whole)
             self._meter(len(chunk))
         return bytes(raw)
 
 
 async def read_body(
-    request: web.Request, settings: ApiSettings, uploads: bool, meter: Callable[[int], None]
+    request: web.Request,
+    settings: ApiSettings,
+    uploads: bool,
+    meter: Callable[[int], None],
+    least_room: int = 0,
 ) -> Body:
     """Raises `RefusalError`."""
     try:
         async with asyncio.timeout(settings.request_timeout):
-            return await _Reader(settings, uploads, meter).read(request)
+            return await _Reader(settings, uploads, meter, least_room).read(request)
     except TimeoutError:
         reason = f"The request body did not arrive within {settings.request_timeout:g} s"
         raise RefusalError(HTTPStatus.REQUEST_TIMEOUT, ErrorCode.GENERAL, reason) from None
@@ -162,10 +160,6 @@ def _decoded(raw: bytes) -> Any:
     except MalformedError as error:
         reason = f"The request body contains invalid JSON: {error}"
         raise bad_request(ErrorCode.INVALID_JSON, reason) from None
-
-
-def _printable(text: str) -> str:
-    return "".join(character for character in text if character.isprintable())
 
 
 def _too_large(name: str, most: int) -> RefusalError:

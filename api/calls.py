@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 from shardline.api import refusals
 from shardline.api.authority import Authority, Place, Source
-from shardline.api.bodies import File
 from shardline.api.buckets import Bucket
 from shardline.api.settings import ApiSettings
 from shardline.connectors.actions import ActionClient, ChatUnavailableError
+from shardline.connectors.egress import EgressClient
 from shardline.connectors.identify_limits import IdentifyLimits
 from shardline.connectors.operations import Action
+from shardline.connectors.outcomes import Outcomes
+from shardline.connectors.tickets import Ticket
 from shardline.registry.applications import Application
 from shardline.registry.store import Registry
 from shardline.schemas.codes import ErrorCode
@@ -22,6 +24,7 @@ from shardline.schemas.flags import Permission
 from shardline.schemas.json_text import Payload
 from shardline.schemas.shape import Rule
 from shardline.schemas.state import Channel
+from shardline.schemas.uploads import File
 
 # In a direct channel both sides may do what a member may, and neither moderates.
 IN_DIRECT = (
@@ -44,6 +47,8 @@ class Services(NamedTuple):
     authority: Authority
     chat: ActionClient
     identifies: IdentifyLimits
+    egress: EgressClient
+    outcomes: Outcomes
 
 
 @dataclass(slots=True)
@@ -64,6 +69,8 @@ class Call:
     place: Place | None = None
     direct: Payload | None = None
     """The direct channel in the path. There is no `place` then."""
+    ticket: Ticket | None = None
+    """What the interaction token in the path says."""
 
     @property
     def bot(self) -> Application:
@@ -145,11 +152,19 @@ class Reply(NamedTuple):
     body: bytes
 
 
+class Created(NamedTuple):
+    """An answer with the status 201, whatever its route's usual one."""
+
+    body: Any
+
+
 class Caller(Enum):
     BOT = auto()
     WEBHOOK = auto()
     """The path holds a webhook's token, which the handler checks."""
     ANYBODY = auto()
+    INTERACTION = auto()
+    """The path holds an interaction's token."""
 
 
 Handler = Callable[[Call], Awaitable[Any]]
@@ -173,6 +188,8 @@ class Route(NamedTuple):
     uploads: bool = False
     """The body may hold files or images."""
     caller: Caller = Caller.BOT
+    most_bytes: int | None = None
+    """For a body that may need more than `request_bytes`."""
 
 
 def passing(action: Action, show: Callable[[Any], Any] = lambda answer: answer) -> Handler:

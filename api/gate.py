@@ -4,6 +4,7 @@ import hashlib
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -16,10 +17,11 @@ from shardline.api.calls import Caller, Route, Services
 from shardline.api.limits import Limit, Limiter, Verdict
 from shardline.api.refusals import RefusalError
 from shardline.connectors.addresses import client_address
+from shardline.connectors.tickets import Ticket, Tickets
 from shardline.registry.applications import Application
 from shardline.registry.tokens import strip_prefix
 from shardline.schemas.codes import ErrorCode
-from shardline.schemas.ids import parse_id
+from shardline.schemas.ids import now_ms, parse_id
 from shardline.telemetry import metrics
 
 _MAJOR = ("channel_id", "guild_id", "webhook_id")
@@ -68,6 +70,7 @@ class Gate:
         self._settings, self._registry = services.settings, services.registry
         self._limiter = limiter
         self._bans = bans
+        self._tickets = Tickets(services.settings)
         self._real: OrderedDict[str, None] = OrderedDict()
 
     def receive(self, request: web.Request) -> Visit:
@@ -81,20 +84,43 @@ class Gate:
         token = f"token:{_digest(strip_prefix(given))}"
         # A neighbour behind the same address must not be able to shut out a bot that is at work.
         subjects = (token,) if token in self._real else (token, visit.address)
-        if left := max(map(self._bans.seconds_left, subjects)):
-            reason = "You are banned for a while, after too many invalid requests (401, 403, 429)."
-            refusal = too_many(left, "global", reason)
-            visit.address = ""  # the ban must not prolong itself
-            raise refusal
+        self._refuse_banned(visit, *subjects)
         if route.caller is Caller.BOT:
-            self._real.pop(token, None)
             visit.bot = await self._registry.authenticate(given)
+            self._real.pop(token, None)
             if visit.bot is not None:
                 visit.token, self._real[token] = token, None
                 if len(self._real) > _MOST_KNOWN_TOKENS:
                     self._real.popitem(last=False)
             _require_standing(visit.bot)
         await self._count(visit, request, route)
+
+    async def admit_interaction(
+        self, visit: Visit, route: Route, steps: Mapping[str, str]
+    ) -> Ticket:
+        """These count apart from the bot's ceiling: its own flood must not fail a person."""
+        ticket = self._tickets.read(steps.get("interaction_token") or steps["webhook_token"])
+        is_callback = "interaction_id" in steps
+        named = parse_id(steps["interaction_id" if is_callback else "webhook_id"])
+        if ticket is None or named != (ticket.id if is_callback else ticket.application_id):
+            self._refuse_banned(visit, visit.address)
+            raise refusals.invalid_token("it is not this interaction's or application's")
+        subject = f"interaction:{ticket.application_id}"
+        self._refuse_banned(visit, subject)
+        # From here on the application answers for the call, and not its address.
+        visit.address = f"{subject}:{is_callback:d}"
+        visit.token = subject
+        if now_ms() > ticket.time + self._tickets.lifetime_ms:
+            lifetime = self._settings.interaction_lifetime
+            raise refusals.invalid_token(f"it expired {lifetime:g} s after the interaction")
+        bucket, factor = route.bucket, self._settings.bucket_factor
+        verdict = await self._limiter.admit(
+            Limit(f"interaction:{ticket.id}:{bucket.id}", bucket.limit * factor, bucket.seconds),
+            Limit(visit.caller, self._settings.interaction_requests_per_second, 1),
+        )
+        # As "global", it would stop the library's other requests too.
+        _announce(visit, bucket, verdict._replace(is_global=False))
+        return ticket
 
     async def admit_webhook(
         self, visit: Visit, route: Route, channel_id: int, owner: Application | None
@@ -129,22 +155,13 @@ class Gate:
         # By its number, or leading zeros would make new buckets.
         major = next((parse_id(steps[name]) for name in _MAJOR if name in steps), 0)
         owner = _digest(steps["webhook_token"]) if "webhook_token" in steps else visit.caller
-        verdict = await self._ask(bot, owner, visit.caller, bucket, major or 0)
-        standing = verdict.bucket
-        visit.headers = {
-            "X-RateLimit-Bucket": bucket.id,
-            "X-RateLimit-Limit": str(standing.limit),
-            "X-RateLimit-Remaining": str(standing.remaining),
-            "X-RateLimit-Reset": f"{standing.reset_ms / 1000:.3f}",
-            "X-RateLimit-Reset-After": f"{standing.wait_ms / 1000:.3f}",
-            # twilight records a limit only if this is there.
-            "X-RateLimit-Scope": "user",
-        }
-        if verdict.refused_by is not None:
-            metrics.RATE_LIMITED.labels("global" if verdict.is_global else bucket.id).inc()
-            raise too_many(
-                verdict.refused_by.wait_ms / 1000, "global" if verdict.is_global else "user"
-            )
+        _announce(visit, bucket, await self._ask(bot, owner, visit.caller, bucket, major or 0))
+
+    def _refuse_banned(self, visit: Visit, *subjects: str) -> None:
+        if left := max(map(self._bans.seconds_left, subjects)):
+            reason = "You are banned for a while, after too many invalid requests (401, 403, 429)."
+            visit.address = ""  # the ban must not prolong itself
+            raise too_many(left, "global", reason)
 
     async def _ask(
         self,
@@ -161,6 +178,23 @@ class Gate:
             Limit(f"{owner}:{bucket.id}:{major}:{times}", bucket.limit * factor, bucket.seconds),
             Limit(caller, ceiling, 1),
         )
+
+
+def _announce(visit: Visit, bucket: Bucket, verdict: Verdict) -> None:
+    """Sets the headers, and raises if the verdict is a refusal."""
+    standing = verdict.bucket
+    visit.headers = {
+        "X-RateLimit-Bucket": bucket.id,
+        "X-RateLimit-Limit": str(standing.limit),
+        "X-RateLimit-Remaining": str(standing.remaining),
+        "X-RateLimit-Reset": f"{standing.reset_ms / 1000:.3f}",
+        "X-RateLimit-Reset-After": f"{standing.wait_ms / 1000:.3f}",
+        # twilight records a limit only if this is there.
+        "X-RateLimit-Scope": "user",
+    }
+    if verdict.refused_by is not None:
+        metrics.RATE_LIMITED.labels("global" if verdict.is_global else bucket.id).inc()
+        raise too_many(verdict.refused_by.wait_ms / 1000, "global" if verdict.is_global else "user")
 
 
 def _require_standing(bot: Application | None) -> Application:

@@ -44,6 +44,11 @@ def unauthorized() -> RefusalError:
     return RefusalError(HTTPStatus.UNAUTHORIZED, ErrorCode.GENERAL, "401: Unauthorized")
 
 
+def invalid_token(reason: str) -> RefusalError:
+    code = ErrorCode.INVALID_WEBHOOK_TOKEN
+    return RefusalError(HTTPStatus.UNAUTHORIZED, code, f"Invalid Webhook Token: {reason}")
+
+
 def bad_request(code: ErrorCode, reason: str) -> RefusalError:
     return RefusalError(HTTPStatus.BAD_REQUEST, code, reason)
 

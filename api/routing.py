@@ -16,11 +16,12 @@ from aiohttp.typedefs import Handler
 from shardline.api import refusals
 from shardline.api.authority import Place, Source
 from shardline.api.bodies import read_body
-from shardline.api.calls import Call, Caller, Reply, Route, Services, not_in_direct
-from shardline.api.gate import Gate, too_many
+from shardline.api.calls import Call, Caller, Created, Reply, Route, Services, not_in_direct
+from shardline.api.gate import Gate, Visit, too_many
 from shardline.api.refusals import JudgedError, RefusalError
-from shardline.api.routes import ROUTES, VERSIONS, webhooks
+from shardline.api.routes import ROUTES, VERSIONS, interactions, webhooks
 from shardline.api.slots import CrowdedError, Slots, Uploads
+from shardline.connectors import tickets
 from shardline.connectors.actions import REASON_HEADER, ChatRefusedError, ChatUnavailableError
 from shardline.registry.store import RegistryUnavailableError, UnknownApplicationError
 from shardline.schemas import json_text
@@ -33,9 +34,11 @@ from shardline.schemas.shape import MisfitError
 log = structlog.get_logger()
 
 _REASON_CHARACTERS = 512
-_CODE = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_CODE = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _CUSTOM_EMOJI = re.compile(r"<?(?:a?:)?(\w{0,32}):([0-9]{1,19})>?", re.ASCII)
 _EMOJI_CODE_POINTS = 16
+# People, not the bot, set the pace of its callbacks, and each has a deadline.
+_ANSWERS_PER_SLOT = 4
 
 
 class _Router:
@@ -43,20 +46,19 @@ class _Router:
         settings = services.settings
         self._services, self._gate = services, gate
         self._slots = Slots(settings.calls_per_bot, settings.chat_timeout)
+        self._answer_slots = Slots(
+            _ANSWERS_PER_SLOT * settings.calls_per_bot, settings.chat_timeout
+        )
         self._uploads = Uploads(settings.upload_memory_bytes, settings.request_bytes)
 
     async def serve(self, route: Route, request: web.Request) -> web.Response:
         visit = self._gate.receive(request)
         try:
-            await self._gate.admit(visit, request, route)
-            path = {name: _step(name, written) for name, written in request.match_info.items()}
-            call = Call(self._services, path, visit.bot)
-            if route.caller is Caller.WEBHOOK:
-                # Before the body, so that a forged token buys no memory and no parsing.
-                async with self._slots.hold(visit.caller):
-                    webhook, owner = await webhooks.verify(call)
-                await self._gate.admit_webhook(visit, route, int(webhook["channel_id"]), owner)
-            async with self._slots.hold(visit.caller):
+            if request.match_info.get("webhook_token", "").startswith(tickets.PREFIX):
+                route = interactions.instead_of(route)
+            call = await self._admit(visit, route, request)
+            slots = self._answer_slots if route is interactions.CALLBACK else self._slots
+            async with slots.hold(visit.caller):
                 with self._uploads.meter(visit.caller) as meter:
                     await self._read(call, route, request, meter)
                     call.application = await self._gate.confirm(visit, request)
@@ -69,6 +71,23 @@ class _Router:
         response.headers.update(visit.headers)
         return response
 
+    async def _admit(self, visit: Visit, route: Route, request: web.Request) -> Call:
+        """Before the body, so that a forged token buys no memory and no parsing."""
+        ticket = None
+        if route.caller is Caller.INTERACTION:
+            ticket = await self._gate.admit_interaction(visit, route, request.match_info)
+            if route is not interactions.CALLBACK:
+                await self._services.outcomes.await_first(ticket)  # before it takes a slot
+        else:
+            await self._gate.admit(visit, request, route)
+        path = {name: _step(name, written) for name, written in request.match_info.items()}
+        call = Call(self._services, path, visit.bot, ticket=ticket)
+        if route.caller is Caller.WEBHOOK:
+            async with self._slots.hold(visit.caller):
+                webhook, owner = await webhooks.verify(call)
+            await self._gate.admit_webhook(visit, route, int(webhook["channel_id"]), owner)
+        return call
+
     async def _read(
         self, call: Call, route: Route, request: web.Request, meter: Callable[[int], None]
     ) -> None:
@@ -80,7 +99,7 @@ class _Router:
             call.query = route.query({n: v[0] if len(v) == 1 else v for n, v in lists.items()})
         if route.body is not None:
             given, call.files = await read_body(
-                request, self._services.settings, route.uploads, meter
+                request, self._services.settings, route.uploads, meter, route.most_bytes or 0
             )
             call.body = route.body(given)
 
@@ -123,8 +142,6 @@ async def _perform(route: Route, call: Call) -> Any:
 
 def _step(name: str, written: str) -> int | str:
     """Each is checked, since it goes into a path of the chat service's."""
-    if written == "@original":
-        raise refusals.not_supported("This route", HTTPStatus.NOT_FOUND)
     if name == "emoji_name":
         return _emoji(written)
     if not name.endswith("_id"):
@@ -160,6 +177,8 @@ def _response(route: Route, answer: Any) -> web.Response:
         return web.Response(status=HTTPStatus.NO_CONTENT)
     if isinstance(answer, Reply):
         return web.Response(body=answer.body, content_type=answer.content_type)
+    if isinstance(answer, Created):
+        return _json(HTTPStatus.CREATED, answer.body)
     return _json(route.status, answer)
 
 

@@ -18,8 +18,12 @@ from shardline.api.routing import application
 from shardline.api.settings import ApiSettings
 from shardline.api.settling import EndedInstallations, WantedSnapshots
 from shardline.connectors.actions import ActionClient
+from shardline.connectors.egress import EgressClient
 from shardline.connectors.identify_limits import IdentifyLimits
+from shardline.connectors.notes import Notes
+from shardline.connectors.outcomes import Outcomes
 from shardline.connectors.redis_client import open_redis
+from shardline.connectors.tickets import Tickets
 from shardline.registry.store import Registry, open_registry
 from shardline.telemetry.health import watch_stores
 from shardline.telemetry.jobs import raise_when, running
@@ -45,10 +49,11 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
         open_registry(settings) as registry,
         Archive(settings) as archive,
         ActionClient(settings) as chat,
+        EgressClient(settings) as egress,
         Producer(settings) as producer,
         open_replica(settings, settings.data_dir / "replica") as replica,
     ):
-        relay = Relay(registry, producer, Catalogue(settings), chat, settings.outbox_lease)
+        relay = Relay(registry, producer, Catalogue(settings), chat, settings.outbox_lease, egress)
         ended = EndedInstallations(replica, registry)
         snapshots = WantedSnapshots(replica, chat, settings.snapshot_rate)
 
@@ -59,7 +64,9 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
         replica.on_unsettled = wake
         authority = Authority(registry, replica, chat, settings.replica_patience)
         identifies = IdentifyLimits(redis, settings.topic_prefix, settings)
-        services = Services(settings, registry, authority, chat, identifies)
+        notes = Notes(redis, settings.topic_prefix)
+        outcomes = Outcomes(chat, notes, Tickets(settings).deadline_ms)
+        services = Services(settings, registry, authority, chat, identifies, egress, outcomes)
         limiter, bans = Limiter(redis, settings.topic_prefix), Bans(redis, settings)
         app = application(services, Gate(services, limiter, bans))
         app.add_routes(leaks.routes(settings, registry))

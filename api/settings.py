@@ -7,7 +7,8 @@ from pydantic import Field
 from shardline.api.leaks import LeakSettings
 from shardline.connectors.addresses import ProxySettings
 from shardline.connectors.identify_limits import IdentifySettings
-from shardline.connectors.settings import ChatSettings, EgressAddress, RedisSettings
+from shardline.connectors.settings import EgressAddress, RedisSettings
+from shardline.connectors.tickets import InteractionTerms
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
@@ -17,7 +18,7 @@ _MEGABYTE = 1024 * 1024
 class ApiSettings(
     KafkaSettings,
     RegistrySettings,
-    ChatSettings,
+    InteractionTerms,
     EgressAddress,
     RedisSettings,
     GatewayAddress,
@@ -37,6 +38,8 @@ class ApiSettings(
     """Bytes of requests that one process has in hand. One bot may have a quarter."""
     requests_per_second: int = Field(50, ge=1)
     """Requests for each bot over all routes, or for each address where there is no token."""
+    interaction_requests_per_second: int = Field(1000, ge=1)
+    """Callbacks of each bot, and again its other requests on interaction tokens."""
     bucket_factor: int = Field(1, ge=1)
     """Multiplies every route's rate limit."""
     calls_per_bot: int = Field(8, ge=1)

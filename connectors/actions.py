@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -12,8 +13,10 @@ from msgspec import Struct
 from yarl import URL
 
 from shardline.connectors import operations
+from shardline.connectors.egress import media_link
+from shardline.connectors.media import with_proxies
 from shardline.connectors.operations import Action
-from shardline.connectors.settings import ChatSettings
+from shardline.connectors.settings import ChatSettings, EgressAddress
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.faults import MalformedError, ShardlineError
@@ -75,6 +78,8 @@ class ActionClient:
         self._base = str(url).rstrip("/")
         self._authorization = f"Bearer {secret}"
         self._timeout = settings.chat_timeout
+        egress = settings if isinstance(settings, EgressAddress) else EgressAddress()
+        self._link = partial(media_link, egress)
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -104,7 +109,7 @@ class ActionClient:
         if action.method == "GET" and form:
             given = {k: str(v).lower() if type(v) is bool else v for k, v in form.items()}
             path, form = f"{path}?{urlencode(given)}", None
-        body = None if action.method == "GET" else form
+        body = None if action.method == "GET" else with_proxies(form, self._link)
         raw = await self._call(action.method, path, body, bot_id, key, reason)
         return None if action.answer is None else _checked(action.answer, raw)
 

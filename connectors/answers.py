@@ -98,6 +98,9 @@ INVITEES = Shape(user_ids=required(many(snowflake)), set_at=NO_TIME)
 
 EMOJIS = many(EMOJI)
 IMAGE_HASH = Shape(hash=NO_TEXT)
+OUTCOME = Shape(
+    type=required(integer), reason=NO_TEXT, time=required(timestamp), message=optional(MESSAGE)
+)
 WEBHOOK = Shape(
     id=ID,
     type=default(one_of((1, 2)), 1),

@@ -131,7 +131,7 @@ def document() -> Payload:
         "openapi": "3.1.0",
         "info": {
             "title": "Shardline action API",
-            "version": "1.1.0",
+            "version": "1.2.0",
             "license": licence,
             "description": _ABOUT,
         },

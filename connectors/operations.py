@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardline.connectors import answers
-from shardline.schemas import drafts, objects, requests
+from shardline.schemas import callbacks, drafts, objects, requests
 from shardline.schemas.forms import (
     OFF,
     PICTURE,
@@ -38,6 +38,8 @@ _MESSAGE = CHANNEL + "/messages/{message_id}"
 _REACTION = _MESSAGE + "/reactions/{emoji}"
 _MEMBER = SERVER + "/members/{user_id}"
 _WEBHOOK = "/webhooks/{webhook_id}"
+_INTERACTION = "/interactions/{interaction_id}"
+_REPLY = _INTERACTION + "/messages/{reply}"
 
 
 class Action(NamedTuple):
@@ -379,6 +381,24 @@ EDIT_WEBHOOK_MESSAGE = _row(
 DELETE_WEBHOOK_MESSAGE = _row(
     "deleteWebhookMessage", f"DELETE {_WEBHOOK}/messages/{{message_id}}", "Delete one",
     commits="MESSAGE_DELETE", as_bot=False)
+
+SETTLE = _row(
+    "settleInteraction", f"PUT {_INTERACTION}/outcome",
+    "Show the bot's answer or, for type 0, a failure. The first wins: a later one gets 409",
+    callbacks.OUTCOME, answers.OUTCOME, "MESSAGE_CREATE for types 4 and 5, MESSAGE_UPDATE for 7")
+GET_OUTCOME = _row(
+    "getOutcome", f"GET {_INTERACTION}/outcome", "The outcome that won, or 404 while there is none",
+    answer=answers.OUTCOME)
+FOLLOW_UP = _row(
+    "sendFollowUp", f"POST {_INTERACTION}/messages",
+    "Post after an answer. The first after type 5 fills its placeholder instead",
+    callbacks.REPLY, MESSAGE, "MESSAGE_CREATE, or MESSAGE_UPDATE for the placeholder")
+GET_REPLY = _row(
+    "getReply", f"GET {_REPLY}", "One of the interaction's messages, by its id or as `original`",
+    answer=MESSAGE)
+EDIT_REPLY = _row("editReply", f"PATCH {_REPLY}", "Change one", _EDIT, MESSAGE, "MESSAGE_UPDATE")
+DELETE_REPLY = _row(
+    "deleteReply", f"DELETE {_REPLY}", "Delete one", commits="MESSAGE_DELETE, unless ephemeral")
 
 GET_USER = _row("getUser", "GET /users/{user_id}", "A user's public profile", answer=USER)
 LIST_USER_SERVERS = _row(

@@ -1,12 +1,14 @@
-"""Publishing commits, as a chat service written in Python does."""
+"""Publishing commits and invocations, as a chat service written in Python does."""
 
 from typing import Self
 
 from shardline.schemas.commits import Commit
 from shardline.schemas.json_text import Payload
+from shardline.schemas.records import INVOCATION, Invocation
 from shardline.schemas.snapshots import snapshot_commits
 from shardline.topics.catalogue import Catalogue
-from shardline.topics.producer import Producer, commit_record
+from shardline.topics.lanes import partition_of
+from shardline.topics.producer import Producer, Record, commit_record
 from shardline.topics.settings import KafkaSettings
 
 
@@ -42,3 +44,16 @@ class Publisher:
         Publish nothing else for that server until it returns: the parts must be contiguous.
         """
         await self.publish(*snapshot_commits(server_id, snapshot))
+
+    async def invoke(self, *invocations: Invocation) -> None:
+        """Write to `invocations`, and wait until Kafka has them all. Raises `SendError`."""
+        topic = self._catalogue.invocations
+        keys = (b"%d" % (each.server_id or each.channel_id) for each in invocations)
+        await self._producer.send(
+            [
+                Record(
+                    topic.name, key, INVOCATION.encode(each), partition_of(key, topic.partitions)
+                )
+                for key, each in zip(keys, invocations, strict=True)
+            ]
+        )

@@ -29,7 +29,7 @@ class EgressAddress(BaseModel):
 
     egress_url: AnyHttpUrl | None = None
     """Where the platform reaches the `egress` role. Without it, no bot's URL is ever called."""
-    egress_secret: SecretStr | None = Field(None, min_length=16)
+    egress_secret: SecretStr | None = Field(default=None, min_length=16)
     """The bearer token for the `egress` role. It also signs the links of images."""
     media_url: AnyHttpUrl | None = None
     """Where people reach that role's `/media`. Without it, images get no `proxy_url`."""

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from redis.exceptions import RedisError
 
 from shardline.connectors.batching import Batcher
+from shardline.connectors.tickets import Tickets
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
 from shardline.gateway.commands import Identify, ProtocolError, Resume
 from shardline.gateway.cursor import Checkpoint, Membership
-from shardline.gateway.lanes import Lanes
+from shardline.gateway.lanes import Lane, Lanes
 from shardline.gateway.link import Link
 from shardline.gateway.roster import Roster
 from shardline.gateway.session import Session
@@ -55,6 +56,7 @@ class Admission:
     activity: ActivityLog
 
     def __post_init__(self) -> None:
+        self._tickets = Tickets(self.settings)
         self._tokens = Batcher(self.registry.authenticate_all)
         self._servers = Batcher(self.registry.servers_if_declared)
 
@@ -87,6 +89,10 @@ class Admission:
         """Whether the session's lane has its home on other nodes."""
         groups = self.settings.home_groups
         return bool(groups) and self.settings.group_of(_lane_of(who)) not in groups
+
+    def _session(self, summary: Summary, has: int, lane: Lane, link: Link) -> Session:
+        shared = (self.authority.floors, self.roster.backlog, self._tickets)
+        return Session(summary, has, lane, link, *shared)
 
     async def _admit(self, command: Identify, address: str) -> Application:
         shard = command.shard or (0, 1)
@@ -139,9 +145,7 @@ class Admission:
         )
         start = Checkpoint(_READY_SEQUENCE, offset, {}, dict.fromkeys(servers, Membership.AWAITED))
         summary = Summary(identity, Confirmed(start, _READY_SEQUENCE, now_ms()))
-        session = Session(
-            summary, _READY_SEQUENCE, lane, link, self.authority.floors, self.roster.backlog
-        )
+        session = self._session(summary, _READY_SEQUENCE, lane, link)
         await self.roster.save_now(session)
         self.activity.identified(identity)
         ready = {
@@ -196,7 +200,7 @@ class Admission:
         lane = await self.lanes.open(_lane_of(who))
         end = await self.lanes.end_of(lane.place)
         self.lanes.expect_replay()
-        session = Session(summary, sequence, lane, link, self.authority.floors, self.roster.backlog)
+        session = self._session(summary, sequence, lane, link)
         if not await session.find_place(end):
             raise RefusedError("wrong_sequence")
         epoch = await self.summaries.claim(who.session_id)

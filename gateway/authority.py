@@ -89,7 +89,7 @@ async def open_authority(settings: KafkaSettings, archive: Archive) -> AsyncIter
     def take(_place: Place, records: list[Fetched]) -> None:
         for record in records:
             try:
-                if record.value is not None:
+                if record.value is not None and not (record.key or b"").startswith(b"command"):
                     authority.learn(REGISTRY.decode(record.value))
             except MalformedError as error:
                 log.error("skipped a registry record", offset=record.offset, error=str(error))

@@ -12,6 +12,7 @@ from shardline.schemas.commits import DIRECT
 from shardline.schemas.deliveries import Effect, Entry
 from shardline.schemas.flags import Intent
 from shardline.schemas.ids import shard_of
+from shardline.schemas.invocations import INTERACTION_EVENT
 
 _BUT_CONTENT = ~Intent.MESSAGE_CONTENT
 
@@ -130,7 +131,9 @@ class Cursor:
 
     def _applies(self, entry: Entry, standing: Membership | None) -> bool:
         if entry.effect is Effect.EVENT:
-            return entry.server_id == DIRECT and self._shard[0] == 0
+            # An interaction does not wait for its server's snapshot, which a backlog may hold up.
+            needs_no_server = entry.server_id == DIRECT or entry.type == INTERACTION_EVENT
+            return needs_no_server and shard_of(entry.server_id, self._shard[1]) == self._shard[0]
         if standing is Membership.AWAITED:
             return entry.session_id is not None
         if entry.effect is Effect.OPEN:

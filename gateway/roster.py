@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import secrets
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
@@ -9,6 +11,7 @@ from itertools import islice
 import structlog
 from redis.exceptions import RedisError
 
+from shardline.connectors.attendance import Mark
 from shardline.connectors.batching import Batcher
 from shardline.gateway.activity import ActivityLog
 from shardline.gateway.authority import Authority
@@ -24,6 +27,7 @@ log = structlog.get_logger()
 
 _SAVES_PER_CALL = 200
 _MOST_UNSAVED = 200_000
+_RECONNECT_SECONDS = 5
 
 
 class Roster:
@@ -90,7 +94,9 @@ class Roster:
         now = now_ms()
         until = now + round(self._settings.resume_window * 1000)
         summary = Summary(session.identity, session.confirmed, until, now, session.last_sent)
-        self._save_soon(Save(session_id, session.epoch, None if session.ended else summary))
+        # A socket that either side closed on purpose is usually back within a deadline.
+        mark = _mark(session, 0 if session.ended or code is None else _RECONNECT_SECONDS)
+        self._save_soon(Save(session_id, session.epoch, None if session.ended else summary, mark))
 
     def review(self, session: Session) -> None:
         """End the session if what it identified with has since been taken away."""
@@ -125,6 +131,16 @@ class Roster:
             del sessions
             await asyncio.sleep(start + interval - loop.time())
 
+    async def restore_saves(self) -> None:
+        """An emptied Redis would otherwise call every bot offline until the next refresh."""
+        node = secrets.token_hex(8)
+        while True:
+            with contextlib.suppress(RedisError):
+                if await self._summaries.attendance.was_forgotten(node):
+                    for session in self._sessions.values():
+                        self._save_soon(self._refresh_of(session))
+            await asyncio.sleep(1)
+
     async def write_saves(self) -> None:
         while True:
             await self._has_unsaved.wait()
@@ -153,7 +169,8 @@ class Roster:
     def _refresh_of(self, session: Session) -> Save:
         until = now_ms() + round(self.lease_seconds * 1000)
         summary = Summary(session.identity, session.confirmed, until)
-        return Save(session.identity.session_id, session.epoch, summary)
+        mark = _mark(session, math.ceil(self._settings.checkpoint_interval * 1.5) + 1)
+        return Save(session.identity.session_id, session.epoch, summary, mark)
 
     def _save_soon(self, save: Save) -> None:
         waiting = self._unsaved.get(save.session_id)
@@ -164,6 +181,11 @@ class Roster:
     def _review_all(self, application_id: int) -> None:
         for session in list(self._by_application.get(application_id, ())):
             self.review(session)
+
+
+def _mark(session: Session, seconds: int) -> Mark:
+    who = session.identity
+    return Mark(who.application_id, who.shard, who.session_id, seconds)
 
 
 def _supersede(session: Session) -> None:

@@ -114,7 +114,7 @@ async def open_gateway(settings: GatewaySettings) -> AsyncIterator[Gateway]:
         await enter(
             running(
                 *(roster.refresh(), roster.write_saves(), presences.run(), throttle.run()),
-                *(lease.run(), stores, raise_when(producer.failure)),
+                *(roster.restore_saves(), lease.run(), stores, raise_when(producer.failure)),
             )
         )
         admission = Admission(

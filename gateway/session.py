@@ -4,8 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Mapping
 
+from shardline.connectors.tickets import Tickets
 from shardline.gateway.backlog import Backlog
 from shardline.gateway.cursor import Cursor, Item
+from shardline.gateway.interactions import with_token
 from shardline.gateway.lanes import Lane
 from shardline.gateway.link import WRITE_BYTES, Link
 from shardline.gateway.protocol import INVALID_SESSION
@@ -14,6 +16,7 @@ from shardline.gateway.wire import Body
 from shardline.schemas.codes import CloseCode
 from shardline.schemas.deliveries import Effect
 from shardline.schemas.ids import now_ms
+from shardline.schemas.invocations import INTERACTION_EVENT
 from shardline.telemetry import metrics
 
 _NEVER_WITHHELD = 2**63
@@ -34,6 +37,7 @@ class Session:
         "_live",
         "_queue",
         "_queued_bytes",
+        "_tickets",
         "_told",
         "application_id",
         "confirmed",
@@ -52,6 +56,7 @@ class Session:
         link: Link,
         floors: Mapping[int, Mapping[int, int]],
         backlog: "Backlog[Session]",
+        tickets: Tickets | None = None,
     ) -> None:
         """`has` is the last number that the bot received. Nothing up to it is sent again."""
         self.identity = identity = summary.identity
@@ -64,6 +69,7 @@ class Session:
         self.link = link
         self._floors = floors
         self._backlog = backlog
+        self._tickets = tickets
         self._behind = False
         self._cursor = Cursor(
             identity.application_id,
@@ -95,6 +101,10 @@ class Session:
             entry = item.entry
             if entry.effect is Effect.CLOSE or entry.effect is Effect.SUSPEND:
                 generation = _NEVER_WITHHELD
+            elif entry.type == INTERACTION_EVENT:
+                body = with_token(entry, self.identity, self._tickets) if self._tickets else None
+                if body is None:
+                    return
             self._queue.append((cursor.sequence, body, entry.server_id, generation))
             self._queued_bytes += len(body.plain)
 

@@ -6,7 +6,8 @@ from pydantic import Field, model_validator
 
 from shardline.connectors.addresses import COMMA_SEPARATED, ProxySettings
 from shardline.connectors.identify_limits import IdentifySettings
-from shardline.connectors.settings import ChatSettings, RedisSettings
+from shardline.connectors.settings import RedisSettings
+from shardline.connectors.tickets import InteractionTerms
 from shardline.registry.settings import RegistrySettings
 from shardline.topics.settings import GatewayAddress, KafkaSettings
 
@@ -16,7 +17,7 @@ _MEGABYTE = 1024 * 1024
 class GatewaySettings(
     KafkaSettings,
     RegistrySettings,
-    ChatSettings,
+    InteractionTerms,
     RedisSettings,
     GatewayAddress,
     IdentifySettings,

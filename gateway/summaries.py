@@ -13,6 +13,7 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
+from shardline.connectors.attendance import Attendance, Mark
 from shardline.connectors.batching import Batcher
 from shardline.gateway.cursor import Checkpoint
 from shardline.registry.tokens import strip_prefix
@@ -93,6 +94,7 @@ class Save(NamedTuple):
     epoch: int
     summary: Summary | None
     """None ends the session."""
+    mark: Mark | None = None
 
 
 _DECODER = msgspec.msgpack.Decoder(Summary)
@@ -114,7 +116,7 @@ class Summaries:
 
     def __init__(self, redis: Redis, prefix: str, keep_seconds: float) -> None:
         self._keep_ms = round(keep_seconds * 1000)
-        self._redis = redis
+        self.attendance = Attendance(redis, prefix)
         self._prefix = f"{prefix}session:"
         self._save = redis.register_script(_SAVE)
         self._loads = Batcher[str, bytes](partial(_patiently, redis.register_script(_LOAD)))
@@ -137,8 +139,10 @@ class Summaries:
     async def save(self, saves: Sequence[Save]) -> list[bool]:
         """For each, whether this node still owns the session."""
         arguments: list[int | bytes] = []
-        for _, epoch, summary in saves:
+        for _, epoch, summary, _ in saves:
             raw = b"" if summary is None else msgspec.msgpack.encode(summary)
             arguments += (epoch, raw, self._keep_ms)
         held = await self._save([self._prefix + save.session_id for save in saves], arguments)
+        owned = zip(saves, held, strict=True)
+        await self.attendance.mark([save.mark for save, ours in owned if ours and save.mark])
         return [bool(flag) for flag in held]

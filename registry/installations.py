@@ -16,6 +16,7 @@ from sqlalchemy import (
     literal,
     or_,
     select,
+    tuple_,
     update,
 )
 
@@ -36,6 +37,9 @@ _DECLARED_AND_LIVE = (
     select(APPLICATIONS.c.id, APPLICATIONS.c.declared_intents, _C.server_id)
     .outerjoin(INSTALLATIONS, and_(_C.application_id == APPLICATIONS.c.id, _IS_LIVE))
     .where(APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)), applications.EXISTS)
+)
+_AT_PLACES = select(*_COLUMNS).where(
+    tuple_(_C.application_id, _C.server_id).in_(bindparam("places", expanding=True))
 )
 _HOLD_UP = (
     select(OUTBOX.c.error)
@@ -65,6 +69,14 @@ def find(db: Connection, application_id: int | None, server_id: int | None) -> l
                 return []
             query = query.where(column == wanted)
     return [_installation(row) for row in db.execute(query)]
+
+
+def find_each(db: Connection, places: Sequence[tuple[int, int]]) -> list[Installation | None]:
+    """For each application and server, in one query, and without a pending one's hold-up."""
+    wanted = list({place for place in places if all(map(parse_id, place))})
+    rows = db.execute(_AT_PLACES, {"places": wanted}) if wanted else ()
+    found = {(row.application_id, row.server_id): _installation(row) for row in rows}
+    return [found.get(place) for place in places]
 
 
 def page(

@@ -62,7 +62,7 @@ def threads_of(tx: Transaction, server_id: int) -> list[Payload]:
 def shown(tx: Transaction, channel: Payload, *, everybody: bool = False) -> Payload:
     """With what is kept apart: a direct channel's person, or a thread's count and its bots."""
     channel_id = int(channel["id"])
-    sql = "SELECT CAST(max(id) AS TEXT) FROM messages WHERE channel_id = ?"
+    sql = "SELECT CAST(max(id) AS TEXT) FROM messages WHERE channel_id = ? AND viewer_id IS NULL"
     out = channel | {"last_message_id": tx.value(sql, channel_id)}
     if channel["type"] == ChannelType.DM:
         return out | {"recipients": [users.get(tx, get(tx, channel_id).person_id or 0)]}

@@ -5,12 +5,8 @@ from typing import Any
 from shardline.schemas import drafts
 from shardline.schemas.forms import Form, string
 from shardline.schemas.ids import parse_id
-from shardline.schemas.limits import (
-    OVERWRITES_PER_CHANNEL,
-)
-from shardline.schemas.objects import (
-    OVERWRITE,
-)
+from shardline.schemas.limits import OVERWRITES_PER_CHANNEL
+from shardline.schemas.objects import OBJECT, OVERWRITE
 from shardline.schemas.shape import (
     MisfitError,
     Rule,
@@ -60,4 +56,24 @@ JOINS = Shape(
 )
 DIRECT_CHANNEL = Shape(user_id=required(number), bot_id=required(number))
 PERSONS_DRAFT = Form(drafts.MESSAGE, files=drafts.FILES, user_id=required(number))
-MESSAGE_PAGE = Shape(after=default(cursor, 0), limit=default(_page_size, MESSAGES_PER_PAGE))
+MESSAGE_PAGE = Shape(
+    after=default(cursor, 0),
+    limit=default(_page_size, MESSAGES_PER_PAGE),
+    viewer_id=default(number, None),
+)
+_USE = Shape(user_id=required(number), locale=default(string(10, 2), "en-US"))
+COMMAND_USE = Shape(
+    _USE,
+    name=required(string(100, 1)),
+    application_id=optional(number),
+    options=default(OBJECT, {}),
+    focused=optional(string(32, 1)),
+    target_id=optional(number),
+)
+COMPONENT_USE = Shape(
+    _USE,
+    message_id=required(number),
+    custom_id=required(string(100)),
+    values=default(many(string(100), 25), ()),
+)
+SUBMISSION = Shape(values=default(OBJECT, {}))

@@ -6,12 +6,14 @@ from shardline.sandbox.refusals import check_room, unknown
 from shardline.sandbox.store import Transaction
 from shardline.schemas import json_text
 from shardline.schemas.codes import ErrorCode
+from shardline.schemas.flags import EPHEMERAL_MESSAGE
 from shardline.schemas.ids import LARGEST_ID, now_ms
 from shardline.schemas.json_text import Payload
 from shardline.schemas.objects import NEVER
 from shardline.schemas.shape import to_ms, to_timestamp
 
-_IN_CHANNEL = "SELECT payload FROM messages WHERE channel_id = ?"
+# An ephemeral message has a viewer, and is no part of its channel's history.
+_IN_CHANNEL = "SELECT payload FROM messages WHERE viewer_id IS NULL AND channel_id = ?"
 
 
 def find(tx: Transaction, channel_id: int, message_id: int) -> Payload | None:
@@ -55,10 +57,16 @@ def unquoting(message: Payload) -> Payload:
     return {name: value for name, value in message.items() if name != "referenced_message"}
 
 
-def of_channel(tx: Transaction, channel_id: int, after: int, limit: int) -> list[Payload]:
-    """Oldest first."""
-    sql = f"{_IN_CHANNEL} AND id > ? ORDER BY id LIMIT ?"
-    return [shown(tx, m) for m in tx.payloads(sql, channels.get(tx, channel_id).id, after, limit)]
+def of_channel(
+    tx: Transaction, channel_id: int, after: int, limit: int, viewer_id: int | None = None
+) -> list[Payload]:
+    """Oldest first, with the ephemeral messages that are for this viewer."""
+    sql = (
+        "SELECT payload FROM messages WHERE (viewer_id IS NULL OR viewer_id = ?)"
+        " AND channel_id = ? AND id > ? ORDER BY id LIMIT ?"
+    )
+    found = tx.payloads(sql, viewer_id, channels.get(tx, channel_id).id, after, limit)
+    return [shown(tx, message) for message in found]
 
 
 def page(tx: Transaction, place: Place, form: Payload) -> list[Payload]:
@@ -125,6 +133,8 @@ def erase(tx: Transaction, message: Payload) -> None:
 
 def delete(tx: Transaction, place: Place, message: Payload) -> None:
     erase(tx, message)
+    if message.get("flags", 0) & EPHEMERAL_MESSAGE:
+        return  # the event would go to every bot that views the channel
     place.announce(tx, "MESSAGE_DELETE", {"id": message["id"]})
     if (author_id := int(message["author"]["id"])) != tx.actor_id:
         kind = audit.Kind.MESSAGE_DELETE

@@ -13,7 +13,7 @@ from shardline.sandbox.store import Transaction
 from shardline.schemas.codes import ErrorCode
 from shardline.schemas.components import LAYOUT_FLAG, check_layout
 from shardline.schemas.drafts import FILES_PER_MESSAGE, FORWARD, SUPPRESS_EMBEDS, is_empty
-from shardline.schemas.flags import Permission
+from shardline.schemas.flags import LOADING_MESSAGE, Permission
 from shardline.schemas.ids import created_ms, now_ms
 from shardline.schemas.json_text import Payload
 from shardline.schemas.shape import to_timestamp
@@ -30,7 +30,7 @@ def post_as_person(tx: Transaction, channel_id: int, user_id: int, draft: Payloa
         if place.person_id != user_id:
             raise _no_access(user_id, place)
         return post(tx, place, {"author": person}, 0, draft)
-    sender, held = _as_member(tx, place.server_id, place, user_id)
+    sender, held = as_member(tx, place.server_id, place, user_id)
     if not held & Permission.VIEW_CHANNEL:
         raise _no_access(user_id, place)
     if not held & Permission.SEND_MESSAGES:
@@ -45,7 +45,7 @@ def post_as_bot(
     """Shardline has judged the bot's permissions."""
     if place.server_id is None:
         return post(tx, place, {"author": users.get(tx, bot_id)}, 0, form)
-    sender, held = _as_member(tx, place.server_id, place, bot_id)
+    sender, held = as_member(tx, place.server_id, place, bot_id)
     if not sender["author"].get("bot"):
         raise _no_access(bot_id, place)
     return post(tx, place, sender, held, form, message_id)
@@ -64,7 +64,7 @@ def start_typing(tx: Transaction, place: Place, bot_id: int) -> None:
     place.announce(tx, "TYPING_START", {"user_id": str(bot_id)} | member)
 
 
-def _as_member(tx: Transaction, server_id: int, place: Place, user_id: int) -> tuple[Payload, int]:
+def as_member(tx: Transaction, server_id: int, place: Place, user_id: int) -> tuple[Payload, int]:
     """The fields that name a message's sender, and the permissions that the sender holds."""
     member = members.find(tx, server_id, user_id)
     if member is None:
@@ -77,6 +77,11 @@ def _no_access(user_id: int, place: Place) -> Exception:
     return forbidden(f"user {user_id} cannot see channel {place.id}", ErrorCode.MISSING_ACCESS)
 
 
+def next_id(tx: Transaction) -> int:
+    """Readers page by id, so it must rise even if the clock went back between two runs."""
+    return max(tx.new_id(), int(tx.value("SELECT max(id) FROM messages") or 0) + 1)
+
+
 def post(
     tx: Transaction,
     place: Place,
@@ -87,9 +92,7 @@ def post(
 ) -> Payload:
     if draft.get("sticker_ids"):
         raise unimplemented("stickers")
-    # Readers page by id, so it must rise even if the clock went back between two runs.
-    last = tx.value("SELECT max(id) FROM messages") or 0
-    message_id = message_id or max(tx.new_id(), last + 1)
+    message_id = message_id or next_id(tx)
     time = created_ms(message_id)
     message: Payload = {
         "id": str(message_id),
@@ -117,7 +120,8 @@ def post(
 
 
 def edit(tx: Transaction, place: Place, message: Payload, form: Payload) -> Payload:
-    after, flags = dict(message), message.get("flags", 0)
+    flags = message.get("flags", 0) & ~LOADING_MESSAGE
+    after = message | {"flags": flags}
     if "flags" in form:
         after["flags"] = flags & ~SUPPRESS_EMBEDS | form["flags"] & (SUPPRESS_EMBEDS | LAYOUT_FLAG)
     for name, cleared in (("content", ""), ("embeds", []), ("components", [])):
@@ -149,7 +153,7 @@ def _finished(tx: Transaction, message: Payload, draft: Payload) -> Payload:
     attached = {f"attachment://{each['filename']}": each for each in message.get("attachments", ())}
     if len(message.get("attachments", ())) > FILES_PER_MESSAGE:
         raise invalid(f"attachments: a message has at most {FILES_PER_MESSAGE}")
-    if is_empty(message):
+    if is_empty(message) and not message.get("flags", 0) & LOADING_MESSAGE:
         raise invalid("cannot send an empty message", ErrorCode.EMPTY_MESSAGE)
     check_layout(message)
     for holder in _objects([message.get("embeds"), message.get("components")]):

@@ -98,6 +98,21 @@ MIGRATIONS: list[str] = [
     );
     CREATE INDEX audit_by_server ON audit_entries (server_id, id);
     """,
+    """
+    ALTER TABLE messages ADD COLUMN viewer_id INTEGER;
+    ALTER TABLE messages ADD COLUMN interaction_id INTEGER;
+    CREATE INDEX messages_by_interaction ON messages (interaction_id);
+    CREATE TABLE interactions (id INTEGER PRIMARY KEY, unpublished BLOB, payload TEXT NOT NULL);
+    CREATE INDEX interactions_unpublished ON interactions (id) WHERE unpublished IS NOT NULL;
+    CREATE TABLE commands (
+        id INTEGER PRIMARY KEY,
+        bot_id INTEGER NOT NULL,
+        server_id INTEGER NOT NULL,
+        version INTEGER NOT NULL,
+        payload TEXT
+    );
+    CREATE INDEX commands_by_bot ON commands (bot_id);
+    """,
 ]
 
 

@@ -98,7 +98,8 @@ def _idle(tx: Transaction, server_id: int, form: Payload) -> list[int]:
 
 def _said(tx: Transaction, server_id: int, user_id: int, seconds: int) -> list[Payload]:
     sql = (
-        "SELECT payload FROM messages WHERE id > ? AND json_extract(payload, '$.author.id') = ?"
+        "SELECT payload FROM messages WHERE viewer_id IS NULL AND id > ?"
+        " AND json_extract(payload, '$.author.id') = ?"
         " AND channel_id IN (SELECT id FROM channels WHERE server_id = ?)"
     )
     return tx.payloads(sql, (now_ms() - 1000 * seconds - EPOCH_MS) << 22, str(user_id), server_id)

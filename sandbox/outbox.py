@@ -1,4 +1,4 @@
-"""Publishing the stored commits, in order and at least once.
+"""Publishing the stored commits and invocations, in order and at least once.
 
 A commit is written twice only if the sandbox ends, or the producer fails, before it has noted
 Kafka's acknowledgement.
@@ -7,12 +7,15 @@ Kafka's acknowledgement.
 import asyncio
 import contextlib
 import sqlite3
+from collections.abc import Awaitable, Callable
 
 import structlog
 
 from shardline.connectors.publisher import Publisher
 from shardline.sandbox.store import Store, Transaction
 from shardline.schemas.commits import Commit, decode_commit
+from shardline.schemas.records import INVOCATION, Invocation
+from shardline.telemetry.jobs import running
 from shardline.topics.producer import SendError
 from shardline.topics.settings import KafkaSettings
 
@@ -32,10 +35,15 @@ class Relay:
 
     async def run(self) -> None:
         """Publishes until it is cancelled, through any outage."""
+        # Apart, so that no invocation waits behind a backlog of commits.
+        async with running(self._keep(self._invoke)):
+            await self._keep(self._publish)
+
+    async def _keep(self, publish: Callable[[Publisher], Awaitable[None]]) -> None:
         while True:
             try:
                 async with Publisher(self._settings, gapless=True) as publisher:
-                    await self._publish(publisher)
+                    await publish(publisher)
             except (SendError, sqlite3.OperationalError) as error:
                 log.warning("the sandbox cannot publish, and will try again", error=str(error))
             await asyncio.sleep(_RETRY_SECONDS)
@@ -60,6 +68,15 @@ class Relay:
                 self._emptied.set()
                 await self._store.enqueued.wait()
 
+    async def _invoke(self, publisher: Publisher) -> None:
+        while True:
+            self._store.invoked.clear()
+            if invocations := await self._store.run(_unpublished):
+                await publisher.invoke(*invocations)
+                await self._store.run(_mark_published, invocations)
+            else:
+                await self._store.invoked.wait()
+
 
 def waiting(tx: Transaction) -> int:
     """The number of commits that Kafka has not acknowledged."""
@@ -80,3 +97,13 @@ def _oldest(tx: Transaction) -> tuple[int, list[Commit]]:
 
 def _forget(tx: Transaction, last: int) -> None:
     tx.execute("DELETE FROM outbox WHERE position <= ?", last)
+
+
+def _unpublished(tx: Transaction) -> list[Invocation]:
+    sql = "SELECT unpublished FROM interactions WHERE unpublished IS NOT NULL ORDER BY id LIMIT 50"
+    return [INVOCATION.decode(record) for (record,) in tx.execute(sql)]
+
+
+def _mark_published(tx: Transaction, invocations: list[Invocation]) -> None:
+    for invocation in invocations:
+        tx.execute("UPDATE interactions SET unpublished = NULL WHERE id = ?", invocation.id)

@@ -61,7 +61,7 @@ _VALUES: dict[str, Callable[[Payload], Iterable[str]]] = {
 
 def find(tx: Transaction, server_id: int, form: Payload) -> Payload:
     sql = (
-        "SELECT payload FROM messages WHERE id > ? AND id < ?"
+        "SELECT payload FROM messages WHERE viewer_id IS NULL AND id > ? AND id < ?"
         " AND channel_id IN (SELECT id FROM channels WHERE server_id = ?) ORDER BY id"
     )
     bounds = int(form.get("min_id", 0)), int(form.get("max_id", LARGEST_ID))

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shardline.sandbox import action_api, cdn, demo, signin, testing_api
+from shardline.sandbox import action_api, cdn, commands, demo, signin, testing_api
 from shardline.sandbox.outbox import Relay, waiting
 from shardline.sandbox.routing import application
 from shardline.sandbox.settings import SandboxSettings
@@ -42,7 +42,7 @@ async def open_sandbox(settings: SandboxSettings) -> AsyncIterator[Sandbox]:
     """Opens and works without Kafka. Raises `ShardlineError` if its file cannot be used."""
     async with Store(settings.sandbox_database) as store:
         relay = Relay(store, settings)
-        async with running(relay.run()):
+        async with running(relay.run(), commands.follow(store, settings)):
             try:
                 yield Sandbox(settings, store)
             finally:

@@ -28,7 +28,7 @@ class Transaction:
     def __init__(self, connection: sqlite3.Connection, ids: Snowflakes) -> None:
         self._connection = connection
         self.new_id = ids.next
-        self.has_commits = False
+        self.has_commits = self.has_invocations = False
         self.actor_id: int | None = None
         """The bot that acts, if one does. Only its changes reach the audit log."""
         self.reason: str | None = None
@@ -73,6 +73,8 @@ class Store:
         self._loop = asyncio.get_running_loop()
         self.enqueued = asyncio.Event()
         """Set whenever the outbox has gained a commit."""
+        self.invoked = asyncio.Event()
+        """The same for an invocation."""
 
     async def __aenter__(self) -> Self:
         try:
@@ -100,6 +102,8 @@ class Store:
             if tx.has_commits:
                 # From this thread, because the caller may have been cancelled meanwhile.
                 self._loop.call_soon_threadsafe(self.enqueued.set)
+            if tx.has_invocations:
+                self._loop.call_soon_threadsafe(self.invoked.set)
             return result
 
         return await self._loop.run_in_executor(self._thread, transact)

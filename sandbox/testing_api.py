@@ -3,11 +3,14 @@
 from shardline.connectors.operations import CREATE_ROLE, EDIT_MEMBER, ORDER_ROLES
 from shardline.sandbox import (
     channels,
+    commands,
     forms,
     history,
+    invoking,
     members,
     messages,
     moderation,
+    outcomes,
     polls,
     reactions,
     roles,
@@ -55,7 +58,7 @@ def _post_message(tx: Transaction, channel_id: int, form: Payload) -> Payload:
 
 
 def _list_messages(tx: Transaction, channel_id: int, form: Payload) -> list[Payload]:
-    return history.of_channel(tx, channel_id, form["after"], form["limit"])
+    return history.of_channel(tx, channel_id, form["after"], form["limit"], form["viewer_id"])
 
 
 def _ban(tx: Transaction, server_id: int, user_id: int) -> None:
@@ -69,6 +72,7 @@ def _react(tx: Transaction, place: Place, message: Payload, emoji: str, user_id:
 
 _MESSAGE = "/channels/{channel_id}/messages/{message_id}"
 
+_INTERACTION = "/interactions/{interaction_id}"
 ROUTES = (
     Route("POST", "/servers/{server_id}/roles", roles.add, CREATE_ROLE.form),
     Route("PATCH", "/servers/{server_id}/roles", roles.order, ORDER_ROLES.form),
@@ -85,4 +89,9 @@ ROUTES = (
     Route("POST", "/direct-channels", _open_direct_channel, forms.DIRECT_CHANNEL),
     Route("POST", "/channels/{channel_id}/messages", _post_message, forms.PERSONS_DRAFT),
     Route("GET", "/channels/{channel_id}/messages", _list_messages, forms.MESSAGE_PAGE),
+    Route("GET", "/channels/{channel_id}/commands", commands.offered),
+    Route("POST", "/channels/{channel_id}/commands", invoking.run_command, forms.COMMAND_USE),
+    Route("POST", "/channels/{channel_id}/components", invoking.use_component, forms.COMPONENT_USE),
+    Route("GET", _INTERACTION, outcomes.report),
+    Route("POST", _INTERACTION + "/submissions", invoking.submit_modal, forms.SUBMISSION),
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardline.schemas.forms import (
     OFF,
+    PROXY_URL,
     SOME_ID,
     SWITCH,
     FieldError,
@@ -78,7 +79,7 @@ def partial_emoji(value: Any) -> Payload:
 
 
 _EMOJI = optional(partial_emoji)
-_MEDIA = required(Form(url=required(media_url)))
+_MEDIA = required(Form(url=required(media_url), proxy_url=PROXY_URL))
 _PICTURE = Form(media=_MEDIA, description=default(string(1024), None), spoiler=OFF)
 _SELECT = Form(
     custom_id=required(string(100)),
@@ -124,6 +125,7 @@ _FORMS: dict[int, Form] = {
         spoiler=OFF,
     ),
 }
+SELECT_FORMS = {kind: _FORMS[kind] for kind in _SELECTS}
 _TOP = array(_of_type(ROW, 9, 10, 12, 13, 14, 17), _MOST)
 
 
@@ -133,6 +135,8 @@ def walk(components: Iterable[Payload]) -> Iterator[Payload]:
         yield from walk(component.get("components", ()))
         if "accessory" in component:
             yield component["accessory"]
+        if "component" in component:  # a modal's label
+            yield component["component"]
 
 
 def _size(value: Any) -> int:

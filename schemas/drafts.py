@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardline.schemas.components import LAYOUT_FLAG, components, partial_emoji
+from shardline.schemas.flags import EPHEMERAL_MESSAGE
 from shardline.schemas.forms import (
     OFF,
+    PROXY_URL,
     SOME_ID,
     FieldError,
     Form,
@@ -52,19 +54,26 @@ def _flags(value: Any) -> int:
     return integer(value) & _SETTABLE_FLAGS
 
 
+@described(type="integer")
+def _reply_flags(value: Any) -> int:
+    return integer(value) & (_SETTABLE_FLAGS | EPHEMERAL_MESSAGE)
+
+
 _URL = optional(url)
 _MEDIA = optional(media_url)
-_PICTURE = Form(url=_MEDIA)
+_PICTURE = Form(url=_MEDIA, proxy_url=PROXY_URL)
 _EMBED = Form(
     title=optional(string(256)),
     description=optional(string(4096)),
     url=_URL,
     timestamp=optional(time),
     color=optional(number(0, 0xFFFFFF)),
-    footer=optional(Form(text=optional(string(2048)), icon_url=_MEDIA)),
+    footer=optional(Form(text=optional(string(2048)), icon_url=_MEDIA, proxy_icon_url=PROXY_URL)),
     image=optional(_PICTURE),
     thumbnail=optional(_PICTURE),
-    author=optional(Form(name=optional(string(256)), url=_URL, icon_url=_MEDIA)),
+    author=optional(
+        Form(name=optional(string(256)), url=_URL, icon_url=_MEDIA, proxy_icon_url=PROXY_URL)
+    ),
     fields=optional(
         array(
             Form(
@@ -195,6 +204,8 @@ EDIT = Form(
     attachments=nullable(_ATTACHMENTS),
     allowed_mentions=optional(_mentions),
 )
+REPLY = Form(BODY, flags=default(_reply_flags, 0))
+"""To an interaction. Only such a message may be ephemeral."""
 WEBHOOK_MESSAGE = Form(
     BODY,
     username=optional(string(80, 1)),

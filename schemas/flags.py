@@ -106,6 +106,7 @@ TEXT_PERMISSIONS: int = (
 """What an ordinary member may do in a text channel."""
 
 EPHEMERAL_MESSAGE = 1 << 6
+LOADING_MESSAGE = 1 << 7
 
 
 def names(kind: type[Permission] | type[Intent], bits: int) -> list[str]:

@@ -233,3 +233,5 @@ BOUND = optional(bound)
 SOME_ID = optional(snowflake)
 ID_OR_NONE = nullable(snowflake)
 PICTURE = nullable(image(2 * 1024 * 1024))
+PROXY_URL = optional(text)
+"""Shardline's to set, on the way to the chat service. A bot's own is dropped there."""

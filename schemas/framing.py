@@ -22,6 +22,7 @@ SCHEMA_IDS = {
     "audit": 7,
     "dead_letter": 8,
     "registry_commands": 9,
+    "activity_interactions": 10,
 }
 """Ids are stored in every record: a changed schema takes a new id, and an id is never reused."""
 
@@ -65,3 +66,24 @@ class Codec(Generic[T]):
         if source.read(1):
             raise MalformedError(f"not an Avro {self.name}: bytes follow its last field")
         return value
+
+
+class Widened(Codec[T]):
+    """A schema and a later one with the fields `added`.
+
+    Only a value that sets one of those takes the later, so an older reader still reads the rest.
+    """
+
+    def __init__(self, name: str, later: str, struct: type[T], added: tuple[str, ...]) -> None:
+        super().__init__(name, struct)
+        self._later, self._added = Codec(later, struct), added
+
+    def encode(self, value: T) -> bytes:
+        if all(getattr(value, name) is None for name in self._added):
+            return super().encode(value)
+        return self._later.encode(value)
+
+    def decode(self, raw: bytes) -> T:
+        return (
+            self._later.decode(raw) if raw.startswith(self._later.header) else super().decode(raw)
+        )

@@ -310,6 +310,9 @@ def _referenced(value: Any) -> Payload:
     return MESSAGE(value)
 
 
+_CAUSE = Shape(user=optional(USER), target_user=optional(USER))
+"""The interaction that a message answers."""
+
 MESSAGE: Shape = Shape(
     Shape(id=ID),
     _MESSAGE_BODY,
@@ -334,6 +337,8 @@ MESSAGE: Shape = Shape(
     referenced_message=nullable(_referenced),
     message_snapshots=optional(many(Shape(message=required(_MESSAGE_BODY)))),
     thread=optional(THREAD),
+    interaction=optional(_CAUSE),
+    interaction_metadata=optional(Shape(_CAUSE, triggering_interaction_metadata=optional(_CAUSE))),
     reactions=optional(
         many(Shape(emoji=required(PARTIAL_EMOJI), count=required(integer), me=FALSE))
     ),

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from shardline.schemas.framing import Codec
+from shardline.schemas.framing import Codec, Widened
 
 
 class PublicApplication(Struct, frozen=True):
@@ -86,6 +86,8 @@ class Activity(Struct, frozen=True):
     count: int | None = None
     duration_ms: int | None = None
     detail: str = ""
+    interaction_id: int | None = None
+    reason: str | None = None
 
 
 class AuditEntry(Struct, frozen=True):
@@ -111,26 +113,12 @@ class DeadLetter(Struct, frozen=True):
     value: bytes
 
 
-class _RegistryCodec(Codec[RegistryEntry]):
-    """Only commands take the wider schema, so a reader without it still hears of revocations."""
-
-    def __init__(self) -> None:
-        super().__init__("registry", RegistryEntry)
-        self._wider = Codec("registry_commands", RegistryEntry)
-
-    def encode(self, value: RegistryEntry) -> bytes:
-        if value.command is None and value.command_permissions is None:
-            return super().encode(value)
-        return self._wider.encode(value)
-
-    def decode(self, raw: bytes) -> RegistryEntry:
-        if raw.startswith(self._wider.header):
-            return self._wider.decode(raw)
-        return super().decode(raw)
-
-
-REGISTRY: Codec[RegistryEntry] = _RegistryCodec()
+REGISTRY: Codec[RegistryEntry] = Widened(
+    "registry", "registry_commands", RegistryEntry, ("command", "command_permissions")
+)
 INVOCATION = Codec("invocation", Invocation)
-ACTIVITY = Codec("activity", Activity)
+ACTIVITY: Codec[Activity] = Widened(
+    "activity", "activity_interactions", Activity, ("interaction_id", "reason")
+)
 AUDIT = Codec("audit", AuditEntry)
 DEAD_LETTER = Codec("dead_letter", DeadLetter)

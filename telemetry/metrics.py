@@ -63,3 +63,14 @@ REQUESTS = Histogram(
 )
 RATE_LIMITED = Counter("shardline_rate_limited", "Requests that got a 429, by bucket.", ["bucket"])
 INVALID_REQUESTS = Counter("shardline_invalid_requests", "Answers that count towards a ban.")
+
+INTERACTIONS = Histogram(
+    "shardline_interaction_seconds",
+    "From a person's act until its outcome: an answer, or the reason for a miss.",
+    ["outcome"],
+    buckets=(0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 3.1, 5, 15, 60),
+)
+INTERACTIONS_IN_HAND = Gauge("shardline_interactions_in_hand", "Invocations without an outcome.")
+INTERACTION_PARTITIONS = Gauge(
+    "shardline_interaction_partitions", "Partitions of invocations that this worker owns."
+)

@@ -4,7 +4,9 @@ from shardline.api.routes import (
     applications,
     bans,
     channels,
+    commands,
     emojis,
+    interactions,
     invites,
     login,
     members,
@@ -24,18 +26,12 @@ FAMILIES = {
     module.__name__.rpartition(".")[2]: module.ROUTES
     for module in (
         *(login, messages, reactions, channels, threads, servers, members, roles, bans),
-        *(invites, emojis, webhooks, users, applications),
+        *(invites, emojis, webhooks, users, applications, commands, interactions),
     )
 }
 ROUTES = tuple(route for routes in FAMILIES.values() for route in routes)
 
 UNSUPPORTED = {
-    "commands and interactions": (
-        "/applications/*/commands**",
-        "/applications/*/guilds/**",
-        "/interactions/**",
-        "/webhooks/*/*/messages/@original",
-    ),
     "voice, stages and the soundboard": (
         "/voice/**",
         "/stage-instances**",

@@ -4,10 +4,8 @@ from redis.exceptions import RedisError
 
 from shardline.api.buckets import Bucket
 from shardline.api.calls import Call, Caller, Route
-from shardline.api.refusals import not_supported
 from shardline.connectors.identify_limits import DAY_MS, Allowance
 from shardline.schemas.json_text import Payload
-from shardline.schemas.shape import Shape, many
 from shardline.topics.lanes import lane_of_shard, recommended_shards
 
 
@@ -36,19 +34,13 @@ async def gateway_for_bot(call: Call) -> Payload:
     }
 
 
-async def empty_list(call: Call) -> list[Payload]:
-    """Shardline has no default sounds and keeps no commands, but py-cord must hear so."""
-    if call.body:
-        raise not_supported("Application commands")
+async def empty_list(_call: Call) -> list[Payload]:
+    """Shardline has no default sounds, but py-cord must hear so."""
     return []
 
-
-_COMMANDS = "/applications/{application_id}/commands"
 
 ROUTES = (
     Route("GET", "/gateway", Bucket.LOGIN, 0, gateway, caller=Caller.ANYBODY),
     Route("GET", "/gateway/bot", Bucket.LOGIN, 0, gateway_for_bot),
     Route("GET", "/soundboard-default-sounds", Bucket.READ, 0, empty_list),
-    Route("GET", _COMMANDS, Bucket.READ, 0, empty_list),
-    Route("PUT", _COMMANDS, Bucket.LOGIN, 0, empty_list, many(Shape())),
 )

@@ -58,7 +58,9 @@ def dev(
 
 @app.command()
 def run(
-    role: Annotated[str, typer.Argument(help="streams, gateway, api, portal or sandbox.")],
+    role: Annotated[
+        str, typer.Argument(help="streams, gateway, api, interactions, egress, portal or sandbox.")
+    ],
     config: Config = None,
 ) -> None:
     """Run one role, set up by SHARDLINE_* variables or a TOML file."""

@@ -10,6 +10,7 @@ import typer
 from shardline.cli.options import Directory
 from shardline.runtime.manifest import DEFAULT_DIRECTORY, Manifest, read_manifest
 from shardline.schemas.faults import ShardlineError
+from shardline.schemas.flags import LOADING_MESSAGE
 from shardline.schemas.ids import parse_id
 from shardline.schemas.json_text import Payload
 
@@ -22,6 +23,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print each message as one 
 
 _TIMEOUT_SECONDS = 10
 _POLL_SECONDS = 0.05
+_SYNC_SECONDS = 1
+# Beyond the longest deadline that can be set.
+_OUTCOME_SECONDS = 70
 # Once a bot has replied, a pause this long means that no more is coming.
 _QUIET_SECONDS = 0.5
 
@@ -66,6 +70,66 @@ def say(
 
 
 @app.command()
+def invoke(
+    name: Annotated[str, typer.Argument(help="A command, with any subcommands: 'tag add'.")],
+    options: Annotated[
+        list[str] | None, typer.Argument(metavar="[OPTION=VALUE]...", show_default=False)
+    ] = None,
+    directory: Directory = DEFAULT_DIRECTORY,
+    channel: Channel = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="ID", help="The user or message of a menu command.")
+    ] = None,
+    focused: Annotated[
+        str | None, typer.Option(metavar="OPTION", help="Ask for this option's autocomplete.")
+    ] = None,
+    application: Annotated[
+        str | None, typer.Option(metavar="ID", help="Whose command, if several have the name.")
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long a deferred reply may take.")
+    ] = 10,
+) -> None:
+    """Run a command as the demo person, and print its outcome as JSON. A miss exits with 1."""
+    manifest, values = read_manifest(directory), {}
+    for word in options or ():
+        option, is_option, value = word.partition("=")
+        if is_option:
+            values[option] = value
+        elif values:
+            raise ShardlineError(f"expected OPTION=VALUE, not {word!r}")
+        else:
+            name += f" {word}"
+    body = {"user_id": manifest.user_id, "name": name, "options": values, "focused": focused}
+    for field, flag, written in (
+        ("target_id", "--target", target),
+        ("application_id", "--application", application),
+    ):
+        body[field] = written and str(_id(flag, written))
+    path = _messages_path(manifest, channel).replace("/messages", "/commands")
+    # A command that was synced a moment ago may still be on its way to the sandbox.
+    until, wanted = time.monotonic() + _SYNC_SECONDS, name.removeprefix("/")
+    while time.monotonic() < until and not any(
+        f"{wanted} ".startswith(f"{each['name']} ") for each in _call(manifest, path)
+    ):
+        time.sleep(_POLL_SECONDS)
+    report, began = _call(manifest, path, body), time.monotonic()
+    while time.monotonic() - began < _patience(report, wait):
+        time.sleep(_POLL_SECONDS)
+        report = _call(manifest, f"/api/interactions/{report['id']}")
+    typer.echo(json.dumps(report))
+    if report["outcome"] != "answered":
+        why = report.get("reason", "Shardline gave it no outcome")
+        raise ShardlineError(f"the command got no answer: {why}")
+
+
+def _patience(report: Payload, wait: float) -> float:
+    if report["outcome"] == "pending":
+        return _OUTCOME_SECONDS
+    return wait if any(each["flags"] & LOADING_MESSAGE for each in report["messages"]) else 0
+
+
+@app.command()
 def messages(
     directory: Directory = DEFAULT_DIRECTORY,
     channel: Channel = None,
@@ -94,7 +158,7 @@ def _messages_path(manifest: Manifest, channel: str | None) -> str:
 
 
 def _messages(manifest: Manifest, path: str, after: int | str) -> Iterator[Payload]:
-    while page := _call(manifest, f"{path}?after={after}"):
+    while page := _call(manifest, f"{path}?after={after}&viewer_id={manifest.user_id}"):
         yield from page
         after = page[-1]["id"]
 

@@ -30,6 +30,7 @@ class Kept(Struct):
     port: int = 0
     application_id: int = 0
     bot_token: str = ""
+    egress_secret: str = field(default_factory=lambda: secrets.token_hex(24))
 
     @classmethod
     def read(cls, path: Path) -> "Kept":

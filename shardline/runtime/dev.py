@@ -10,12 +10,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
+from shardline.egress.settings import EgressSettings
 from shardline.runtime.demo import Kept, seed_bot
 from shardline.runtime.local_kafka import LocalKafka
 from shardline.runtime.local_redis import LocalRedis
 from shardline.runtime.local_server import LocalServer
 from shardline.runtime.manifest import Manifest, remove_manifest, write_manifest
-from shardline.runtime.platform import PlatformSettings, open_platform, sandbox_signin
+from shardline.runtime.platform import PlatformSettings, open_platform, own_egress, sandbox_signin
 from shardline.runtime.ports import LOOPBACK, is_free
 from shardline.runtime.roles import KNOWN_SETTINGS, LogSettings
 from shardline.runtime.serving import Stop, allow_open_files, bind
@@ -50,10 +51,12 @@ async def run_dev(
         kept.port = listener.getsockname()[1]
         url = f"http://{LOOPBACK}:{kept.port}"
         settings = _settings(directory, config, kept, url)
+        local = {"egress_secret": kept.egress_secret, "egress_allow_local": True}
+        egress = load_settings(EgressSettings, config, defaults=local)
         kept.write(kept_at)
         settings = await _start_stores(stack, directory, settings)
 
-        platform = await stack.enter_async_context(open_platform(settings, listener))
+        platform = await stack.enter_async_context(open_platform(settings, listener, egress))
         demo = await platform.sandbox.seed_demo()
         if settings.operators is None:
             platform.portal.operators.add(demo.user_id)
@@ -121,6 +124,8 @@ def _settings(directory: Path, config: Path | None, kept: Kept, url: str) -> Pla
         "chat_secret": kept.chat_secret,
         "sandbox_token": kept.sandbox_token,
         "portal_secret": kept.portal_secret,
+        "egress_secret": kept.egress_secret,
+        **own_egress(url),
         **sandbox_signin(url),
         # A bot under development restarts far more often than production allows.
         "identify_interval": 0,

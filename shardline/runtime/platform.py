@@ -12,8 +12,12 @@ from aiohttp.typedefs import Handler
 
 from shardline.api.service import Api, open_api
 from shardline.api.settings import ApiSettings
+from shardline.egress.service import open_egress
+from shardline.egress.settings import EgressSettings
 from shardline.gateway.service import Gateway, open_gateway
 from shardline.gateway.settings import GatewaySettings
+from shardline.interactions.service import open_interactions
+from shardline.interactions.settings import InteractionsSettings
 from shardline.portal.oidc import CALLBACK_PATH
 from shardline.portal.service import Portal, open_portal
 from shardline.portal.settings import PortalSettings
@@ -28,9 +32,19 @@ from shardline.topics.provision import ensure_topics
 
 
 class PlatformSettings(
-    ApiSettings, GatewaySettings, StreamsSettings, PortalSettings, SandboxSettings
+    ApiSettings,
+    GatewaySettings,
+    StreamsSettings,
+    InteractionsSettings,
+    PortalSettings,
+    SandboxSettings,
 ):
     pass
+
+
+def own_egress(url: str) -> dict[str, str]:
+    """The settings with which the platform at `url` uses the egress that it serves there."""
+    return {"egress_url": f"{url}/egress", "media_url": f"{url}/egress/media"}
 
 
 def sandbox_signin(url: str) -> dict[str, str]:
@@ -54,7 +68,7 @@ class Platform:
 
 @asynccontextmanager
 async def open_platform(
-    settings: PlatformSettings, listener: socket.socket
+    settings: PlatformSettings, listener: socket.socket, egress: EgressSettings | None = None
 ) -> AsyncIterator[Platform]:
     await asyncio.to_thread(ensure_topics, settings)
     async with AsyncExitStack() as stack:
@@ -62,12 +76,15 @@ async def open_platform(
         gateway = await stack.enter_async_context(open_gateway(settings))
         streams = await stack.enter_async_context(open_streams(settings))
         api = await stack.enter_async_context(open_api(settings))
+        await stack.enter_async_context(open_interactions(settings, api.replica))
         portal = await stack.enter_async_context(open_portal(settings))
         app = web.Application()
         app.add_routes(_side_by_side(gateway.routes, portal.routes))
         app.add_routes(health_routes(lambda: None if streams.working else "rebalancing"))
         app.add_subapp("/api", api.app)
         app.add_subapp("/sandbox", sandbox.app)
+        if egress is not None:
+            app.add_subapp("/egress", (await stack.enter_async_context(open_egress(egress))).app)
         await stack.enter_async_context(serving(app, listener))
         stack.push_async_callback(gateway.close_sockets)
         yield Platform(api, gateway, sandbox, portal)

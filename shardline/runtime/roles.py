@@ -13,7 +13,9 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
 from shardline.api.settings import ApiSettings
+from shardline.egress.settings import EgressSettings
 from shardline.gateway.settings import GatewaySettings
+from shardline.interactions.settings import InteractionsSettings
 from shardline.portal.settings import PortalSettings
 from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
@@ -89,6 +91,22 @@ async def _api(settings: ApiSettings) -> AsyncIterator[Started]:
 
 
 @asynccontextmanager
+async def _interactions(settings: InteractionsSettings) -> AsyncIterator[Started]:
+    from shardline.interactions.service import open_interactions
+
+    async with open_interactions(settings):
+        yield Started()
+
+
+@asynccontextmanager
+async def _egress(settings: EgressSettings) -> AsyncIterator[Started]:
+    from shardline.egress.service import open_egress
+
+    async with open_egress(settings) as egress:
+        yield Started(egress.app)
+
+
+@asynccontextmanager
 async def _portal(settings: PortalSettings) -> AsyncIterator[Started]:
     from shardline.portal.service import open_portal
 
@@ -118,6 +136,8 @@ ROLES = {
     "streams": Role(StreamsSettings, _streams, listens=False),
     "gateway": Role(GatewaySettings, _gateway),
     "api": Role(ApiSettings, _api),
+    "interactions": Role(InteractionsSettings, _interactions, listens=False),
+    "egress": Role(EgressSettings, _egress),
     "portal": Role(PortalSettings, _portal),
     "sandbox": Role(SandboxSettings, _sandbox),
 }

@@ -61,13 +61,3 @@ async def test_a_reset_token_fails_its_next_call(rest):
     renewed = Bot(bot.id, await rest.registry.reset_token(bot.id, actor="test"))
     assert (await rest.call(bot, "GET", "/users/@me")).status == 401
     assert (await rest.call(renewed, "GET", "/users/@me")).status == 200
-
-
-async def test_commands_are_refused_rather_than_lost(rest):
-    bot = await rest.bot()
-    path = COMMANDS.format(application_id=bot.id)
-    answer = await rest.call(bot, "PUT", path, json=[{"name": "ping"}])
-    assert answer.status == 400
-    assert "not supported" in answer.body["message"]
-    assert (await rest.call(bot, "PUT", path, json={})).code == (400, 50035)
-    assert (await rest.call(await rest.bot(), "GET", path)).code == (403, 50001)

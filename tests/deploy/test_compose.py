@@ -88,6 +88,13 @@ def test_every_variable_names_a_setting():
     assert names <= {f"SHARDLINE_{name.upper()}" for name in KNOWN_SETTINGS}
 
 
+def test_egress_gets_no_store_and_shares_no_network_with_one():
+    egress = SERVICES["egress"]
+    assert not any(re.search("KAFKA|REDIS|DATABASE|CHAT|SEALING", n) for n in egress["environment"])
+    for store in ("kafka", "redis", "postgres", "sandbox"):
+        assert not set(SERVICES[store].get("networks", ["default"])) & set(egress["networks"])
+
+
 def test_the_gateway_is_given_time_to_drain():
     gateway = SERVICES["gateway"]
     drain = float(gateway["environment"]["SHARDLINE_DRAIN_SECONDS"])
@@ -232,6 +239,12 @@ async def test_a_message_goes_from_the_sandbox_to_a_bot(stores, dotenv, prefix, 
                 f"/channels/{server['channel_id']}/messages", user_id=ada["id"], content="hi"
             )
             await socket.read_to("MESSAGE_CREATE", content="hi")
+            commands = f"http://127.0.0.1:8470/api/v10/applications/{bot['id']}/commands"
+            await call(commands, f"Bot {bot['token']}", {"name": "ping", "description": "Pong"})
+            offered = f"/channels/{server['channel_id']}/commands"
+            await until(lambda: chat(offered))
+            used = await chat(offered, user_id=ada["id"], name="ping")
+            await socket.read_to("INTERACTION_CREATE", id=used["id"])
             await socket.ws.close()
 
         processes = deployment.processes

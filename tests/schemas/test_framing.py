@@ -29,6 +29,11 @@ class COMMANDS:
     encode, decode = records.REGISTRY.encode, records.REGISTRY.decode
 
 
+class OUTCOMES:
+    name = "activity_interactions"
+    encode, decode = records.ACTIVITY.encode, records.ACTIVITY.decode
+
+
 BODIES = {
     Kind.SERVER: state.Server(state.Standing.STALE, True, 2, 3, "{}"),
     Kind.ROLE: state.Role(4, BIG, -1, True, "{}"),
@@ -64,6 +69,7 @@ SAMPLES = {
     "run": (RUN, Run("c", 1, [(Recipient(2, 3),), ()], ENTRIES)),
     "invocation": (records.INVOCATION, records.Invocation(1, 2, 3, 4, 5, 6, 7, "{}")),
     "activity": (records.ACTIVITY, records.Activity(1, 2, "k", "n", "s", 4000, 3, 4, "d")),
+    "activity, outcome": (OUTCOMES, records.Activity(1, 2, "k", interaction_id=3, reason="r")),
     "audit": (records.AUDIT, records.AuditEntry(1, 2, "a", "b", 3, 4, "{}")),
     "dead_letter": (
         records.DEAD_LETTER,
@@ -119,6 +125,8 @@ def test_the_reference_implementation_reads_and_writes_the_same_bytes(name):
         fields["data"] = json.loads(fields["data"])
     if codec is records.REGISTRY:
         fields |= {"command": None, "command_permissions": None}
+    if codec is records.ACTIVITY:
+        fields |= {"interaction_id": None, "reason": None}
     # Compared as JSON, so that a field that only the struct or only the schema has shows up.
     assert json.loads(msgspec.json.encode(fields)) == json.loads(msgspec.json.encode(value))
 

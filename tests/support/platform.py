@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import aiohttp
 import pytest
+import trustme
 from aiohttp import web
 
+from shardline.egress.settings import EgressSettings
 from shardline.entitlement.permissions import is_served
 from shardline.gateway.service import open_gateway
 from shardline.registry.sealing import new_key
 from shardline.registry.store import Status
-from shardline.runtime.platform import PlatformSettings, open_platform, sandbox_signin
+from shardline.runtime.platform import PlatformSettings, open_platform, own_egress, sandbox_signin
 from shardline.runtime.serving import bind, serving
 from shardline.schemas.commits import Commit
 from shardline.schemas.flags import PRIVILEGED_INTENTS, TEXT_PERMISSIONS
@@ -29,6 +31,8 @@ from tests.support.bots import Socket
 from tests.support.waiting import until
 
 new_id = Snowflakes().next
+AUTHORITY = trustme.CA()
+"""The platform trusts the certificates that it issues."""
 
 
 class Server(NamedTuple):
@@ -119,6 +123,26 @@ class Harness:
 
         await until(reached, what=f"the installation to be {wanted}")
 
+    async def invoke(self, server, name, **more):
+        """The id of the interaction in which the server's owner runs a command."""
+        path = f"/channels/{server.channel_id}/commands"
+
+        async def offered():
+            return any(name.startswith(each["name"]) for each in await self.chat("GET", path))
+
+        await until(offered, what=f"the command {name}")
+        body = {"user_id": server.owner_id, "name": name, **more}
+        return (await self.chat("POST", path, body))["id"]
+
+    async def outcome(self, interaction_id, holds=lambda _: True):
+        """The sandbox's report, once there is an outcome of which `holds` is true."""
+
+        async def settled():
+            report = await self.chat("GET", f"/interactions/{interaction_id}")
+            return report["outcome"] != "pending" and holds(report) and report
+
+        return await until(settled, what=f"the outcome of {interaction_id}")
+
     async def publish(self, *commits):
         await self.producer.send([commit_record(self.catalogue, commit) for commit in commits])
 
@@ -182,17 +206,27 @@ async def open_harness(kafka, redis_url, directory, **changes):
             "sandbox_token": secrets.token_hex(16),
             "portal_secret": secrets.token_hex(16),
             "sealing_keys": new_key(),
+            "egress_secret": secrets.token_hex(16),
+            **own_egress(f"http://{address}"),
             **sandbox_signin(f"http://{address}"),
             # The test clients beat only when a test tells them to.
             "heartbeat_interval": 59,
             "identify_interval": 0,
+            # A busy machine must cause no miss. A test that wants one backdates its invocation.
+            "interaction_deadline": 60,
             "bucket_factor": 1000,
             "requests_per_second": 10_000,
         }
         settings = PlatformSettings(**defaults | changes)
         enter = stack.enter_async_context
         http = await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        roles = await enter(open_platform(settings, listener))
+        AUTHORITY.cert_pem.write_to_path(directory / "authority.pem")
+        egress = EgressSettings(
+            egress_secret=settings.egress_secret,
+            egress_allow_local=True,
+            egress_ca_file=directory / "authority.pem",
+        )
+        roles = await enter(open_platform(settings, listener, egress))
         producer, archive = await enter(Producer(settings)), await enter(Archive(settings))
         yield Harness(settings, roles, f"http://{address}", http, producer, archive)
 

@@ -15,7 +15,8 @@ def test_every_topic_is_listed_with_the_prefix_and_a_schema():
     made = catalogue(topic_prefix="a.")
     assert {t for t in vars(made).values() if isinstance(t, Topic)} <= set(made.topics)
     assert all(topic.name.startswith("a.") for topic in made.topics)
-    assert {topic.schema for topic in made.topics} == SCHEMA_IDS.keys()
+    widened = {"registry_commands", "activity_interactions"}
+    assert {topic.schema for topic in made.topics} == SCHEMA_IDS.keys() - widened
 
 
 def test_a_server_has_one_partition_number_in_every_topic_that_it_keys():

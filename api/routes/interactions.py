@@ -1,0 +1,139 @@
+"""Answering an interaction, and the messages that follow, all on its token."""
+
+import asyncio
+from functools import partial
+from http import HTTPStatus
+
+from shardline.api import sending
+from shardline.api.answers import rest_message, without
+from shardline.api.buckets import Bucket
+from shardline.api.calls import Call, Caller, Route
+from shardline.api.refusals import RefusalError, invalid_token, no_access, not_supported
+from shardline.connectors import operations as op
+from shardline.connectors.outcomes import AnsweredError, MissedError
+from shardline.connectors.tickets import Ticket
+from shardline.entitlement.pings import reply_within
+from shardline.schemas import callbacks, drafts
+from shardline.schemas.codes import CallbackType, ErrorCode
+from shardline.schemas.flags import EPHEMERAL_MESSAGE
+from shardline.schemas.forms import OFF, Form
+from shardline.schemas.json_text import Payload
+
+_WITH_MESSAGE = (CallbackType.MESSAGE, CallbackType.UPDATE)
+
+
+async def _enter(call: Call) -> Ticket:
+    """Checks that the bot still stands behind the token. It never waits for the replica."""
+    ticket, registry = call.ticket, call.services.registry
+    assert ticket is not None
+    bot, row = await asyncio.gather(
+        registry.application(ticket.application_id),
+        registry.installation(ticket.application_id, ticket.server_id),
+    )
+    if bot is None or bot.token_generation != ticket.token_generation:
+        raise invalid_token("the bot's own token has been reset since")
+    if bot.suspended:
+        raise no_access("the application is suspended")
+    if ticket.server_id and not (row and row.live):
+        raise no_access("the bot is no longer installed in this server")
+    call.application = bot
+    call.place = call.services.authority.as_replicated(row) if row else None
+    call.path = call.path | {"interaction_id": ticket.id}
+    call.path["reply"] = call.path.get("message_id", "original")
+    return ticket
+
+
+def _within(call: Call, ticket: Ticket, draft: Payload) -> Payload:
+    place = call.place
+    channel = place and place.state.channels.get(ticket.channel_id)
+    held = place.held_in(channel) if place and channel else 0
+    return reply_within(held, place and place.state, draft)
+
+
+def _shown(message: Payload) -> Payload:
+    return rest_message(without(message, "referenced_message"))
+
+
+async def callback(call: Call) -> Payload | None:
+    outcomes = call.services.outcomes
+    came_at, ticket = outcomes.clock(), await _enter(call)
+    form = callbacks.answer_to(ticket.type, call.body, call.files)
+    kind = form["type"]
+    if kind in _WITH_MESSAGE:
+        form["data"] = _within(call, ticket, form["data"])
+    try:
+        _, told = await outcomes.answer(ticket, form, came_at)
+    except AnsweredError as error:
+        code = ErrorCode.ALREADY_ACKNOWLEDGED
+        raise RefusalError(HTTPStatus.BAD_REQUEST, code, str(error)) from None
+    except MissedError as error:
+        code = ErrorCode.UNKNOWN_INTERACTION
+        raise RefusalError(HTTPStatus.NOT_FOUND, code, f"Unknown interaction: {error}") from None
+    if not call.query["with_response"]:
+        return None
+    about: Payload = {"id": str(ticket.id), "type": ticket.type}
+    resource: Payload = {"type": kind}
+    if message := told.get("message"):
+        about |= {
+            "response_message_id": message["id"],
+            "response_message_loading": kind == CallbackType.DEFERRED_MESSAGE,
+            "response_message_ephemeral": bool(message["flags"] & EPHEMERAL_MESSAGE),
+        }
+        if kind in _WITH_MESSAGE:
+            resource["message"] = _shown(message)
+    return {"interaction": about, "resource": resource}
+
+
+async def follow_up(call: Call) -> Payload:
+    draft = _within(call, await _enter(call), sending.new_draft(call.body, call.files))
+    return _shown(await call.act(op.FOLLOW_UP, draft))
+
+
+async def get_reply(call: Call) -> Payload:
+    await _enter(call)
+    return _shown(await call.act(op.GET_REPLY))
+
+
+async def edit_reply(call: Call) -> Payload:
+    draft = _within(call, await _enter(call), sending.with_files(call.body, call.files))
+    return _shown(await call.act(op.EDIT_REPLY, draft))
+
+
+async def delete_reply(call: Call) -> None:
+    await _enter(call)
+    await call.act(op.DELETE_REPLY)
+
+
+_route = partial(Route, caller=Caller.INTERACTION)
+_WITH_TOKEN = "/webhooks/{webhook_id}/{webhook_token}"
+
+
+def _of_reply(step: str) -> tuple[Route, ...]:
+    path = f"{_WITH_TOKEN}/messages/{step}"
+    return (
+        _route("GET", path, Bucket.READ, 0, get_reply),
+        _route("PATCH", path, Bucket.EXECUTE, 0, edit_reply, drafts.EDIT, uploads=True),
+        _route("DELETE", path, Bucket.EXECUTE, 0, delete_reply),
+    )
+
+
+CALLBACK = _route(
+    "POST",
+    "/interactions/{interaction_id}/{interaction_token}/callback",
+    Bucket.CALLBACK,
+    0,
+    callback,
+    callbacks.CALLBACK,
+    Form(with_response=OFF),
+    uploads=True,
+)
+ROUTES = (CALLBACK, *_of_reply("@original"))
+_FOLLOW_UP = _route("POST", _WITH_TOKEN, Bucket.EXECUTE, 0, follow_up, drafts.REPLY, uploads=True)
+_BY_TOKEN = {route[:2]: route for route in (*ROUTES, _FOLLOW_UP, *_of_reply("{message_id}"))}
+
+
+def instead_of(route: Route) -> Route:
+    """What a webhook's route does when its token is an interaction's."""
+    if route[:2] not in _BY_TOKEN:
+        raise not_supported("This route with an interaction's token")
+    return _BY_TOKEN[route[:2]]

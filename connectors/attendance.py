@@ -1,0 +1,77 @@
+"""Which shards of a bot have a socket, so that a person need not wait for one that has none."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from shardline.schemas.ids import shard_of
+
+# A bot with more sessions counts as present, which costs a person at most the deadline.
+_MOST_READ = 64
+_PATIENCE_SECONDS = 0.25
+
+_MARK = """
+local now = redis.call('TIME')[1]
+for n, key in ipairs(KEYS) do
+  local seconds = tonumber(ARGV[2 * n])
+  redis.call('ZADD', key, now + seconds, ARGV[2 * n - 1])
+  redis.call('ZREMRANGEBYSCORE', key, 0, now)
+  if redis.call('TTL', key) < seconds and seconds > 0 then redis.call('EXPIRE', key, seconds) end
+end
+"""
+_READ = """
+local now, found = redis.call('TIME')[1], {}
+for n, key in ipairs(KEYS) do
+  found[n] = redis.call('ZRANGEBYSCORE', key, '(' .. now, '+inf', 'LIMIT', 0, ARGV[1])
+end
+return found
+"""
+
+
+class Mark(NamedTuple):
+    application_id: int
+    shard: tuple[int, int]
+    session_id: str
+    seconds: int
+    """For how long from now it counts as present."""
+
+
+class Attendance:
+    def __init__(self, redis: Redis, prefix: str) -> None:
+        self._redis = redis
+        self._prefix = f"{prefix}attending:"
+        self._mark = redis.register_script(_MARK)
+        self._read = redis.register_script(_READ)
+
+    async def mark(self, marks: Sequence[Mark]) -> None:
+        """Raises `RedisError`."""
+        terms: list[str | int] = []
+        for _, (number, count), session_id, seconds in marks:
+            terms += (f"{number}:{count}:{session_id}", seconds)
+        if marks:
+            await self._mark([f"{self._prefix}{mark.application_id}" for mark in marks], terms)
+
+    async def was_forgotten(self, node: str) -> bool:
+        """Whether Redis has lost its data since this node last asked. Raises `RedisError`."""
+        return await self._redis.set(f"{self._prefix}node:{node}", 1, ex=600, get=True) is None
+
+    async def may_be_present(self, asked: Sequence[tuple[int, int]]) -> list[bool]:
+        """For each application and server. True where Redis does not say."""
+        bots = list({bot for bot, _ in asked})
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                found = await self._read([f"{self._prefix}{bot}" for bot in bots], [_MOST_READ])
+        except (RedisError, TimeoutError):
+            return [True] * len(asked)
+        sessions = dict(zip(bots, found, strict=True))
+        return [_serves(sessions[bot], server_id) for bot, server_id in asked]
+
+
+def _serves(sessions: Sequence[bytes], server_id: int) -> bool:
+    shards = (session.split(b":") for session in sessions)
+    return len(sessions) >= _MOST_READ or any(
+        shard_of(server_id, int(count)) == int(number) for number, count, _ in shards
+    )

@@ -1,0 +1,29 @@
+"""Giving the images in a bot's message their links through the `egress` role."""
+
+from collections.abc import Callable
+from typing import Any
+
+_PROXY_FIELDS = {"url": "proxy_url", "icon_url": "proxy_icon_url"}
+_IMAGES = {
+    **dict.fromkeys(("image", "thumbnail", "media", "file"), "url"),
+    **dict.fromkeys(("author", "footer"), "icon_url"),
+}
+_HOLDERS = frozenset({"data", "message", "embeds", "components", "accessory", "items"})
+
+
+def with_proxies(form: Any, link: Callable[[str], str | None]) -> Any:
+    """A copy of a checked form. A link that the bot wrote itself is dropped."""
+    if type(form) is list:
+        return [with_proxies(each, link) for each in form]
+    if type(form) is not dict:
+        return form
+    out = dict(form)
+    for name, inner in form.items():
+        if name in _HOLDERS and inner:
+            out[name] = with_proxies(inner, link)
+        elif name in _IMAGES and type(inner) is dict:
+            source, proxy = _IMAGES[name], _PROXY_FIELDS[_IMAGES[name]]
+            out[name] = {field: value for field, value in inner.items() if field != proxy}
+            if source in inner and (linked := link(inner[source])):
+                out[name][proxy] = linked
+    return out

@@ -1,0 +1,153 @@
+"""Writing an interaction's outcome. The chat service arbitrates: the first one written wins."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shardline.connectors import operations
+from shardline.connectors.actions import ActionClient, ChatRefusedError, ChatUnavailableError
+from shardline.connectors.notes import Notes
+from shardline.connectors.tickets import Ticket
+from shardline.schemas.callbacks import Miss, miss
+from shardline.schemas.codes import CallbackType
+from shardline.schemas.faults import ShardlineError
+from shardline.schemas.ids import now_ms
+from shardline.schemas.json_text import Payload
+from shardline.schemas.shape import to_ms
+
+_NOTE = "outcome"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+# An answer that was read just in time may still be on its way to the chat service.
+_WRITING_MS = 1000
+_QUICK_FAILURE_SECONDS = 1
+
+
+class Outcome(Struct, frozen=True, array_like=True):
+    type: int
+    time: int
+    reason: str = ""
+
+    @property
+    def missed(self) -> bool:
+        return self.type == CallbackType.MISSED
+
+
+class AnsweredError(ShardlineError):
+    """The interaction has its answer already."""
+
+
+class MissedError(ShardlineError):
+    """The person has been told, or is about to be, that the interaction failed."""
+
+
+class Outcomes:
+    """Calls raise `ChatUnavailableError` or `ChatRefusedError`, besides what each names."""
+
+    def __init__(
+        self, chat: ActionClient, notes: Notes, deadline_ms: int, clock: Callable[[], int] = now_ms
+    ) -> None:
+        self._chat = chat
+        self._notes = notes
+        self._deadline_ms = deadline_ms
+        self.clock = clock
+
+    def seconds_left(self, ticket: Ticket) -> float:
+        return (ticket.time + self._deadline_ms - self.clock()) / 1000
+
+    async def answer(self, ticket: Ticket, form: Payload, came_at: int) -> tuple[Outcome, Payload]:
+        """Also gives what the chat service said. Raises `AnsweredError` or `MissedError`."""
+        late_ms = came_at - ticket.time - self._deadline_ms
+        # Under a key of its own: a bot's second answer must lose, and only our retry must not.
+        if late_ms <= 0 and (written := await self._write(ticket, form, secrets.token_hex(16))):
+            return written
+        won = await self.find(ticket)
+        if won is not None and not won.missed:
+            raise AnsweredError("Interaction has already been acknowledged.")
+        if late_ms > 0:
+            raise MissedError(
+                f"the answer came {late_ms} ms after the deadline of {self._deadline_ms} ms: "
+                "defer first, or answer sooner"
+            )
+        why = won.reason if won else Miss.TIMEOUT
+        took = self.clock() - ticket.time
+        raise MissedError(f"it had failed ({why}) when the answer was written, after {took} ms")
+
+    async def miss(self, ticket: Ticket, reason: Miss) -> Outcome:
+        """Gives the outcome that won, which may be an answer. It is harmless to repeat."""
+        if written := await self._write(ticket, miss(reason), "miss"):
+            return written[0]
+        won = await self.find(ticket)
+        if won is None:
+            raise ChatUnavailableError("the chat service gave 409, and then had no outcome")
+        return won
+
+    async def noted(self, ticket: Ticket) -> Outcome | None:
+        """Without asking the chat service, so None may be wrong."""
+        return _decoded(await self._notes.read(ticket.id, _NOTE))
+
+    async def find(self, ticket: Ticket) -> Outcome | None:
+        return await self.noted(ticket) or await self._ask(ticket)
+
+    async def await_first(self, ticket: Ticket) -> None:
+        """Until the interaction has an outcome, or can get none.
+
+        An endpoint's follow-up can overtake its answer, which takes another way.
+        """
+        pause = _FIRST_PAUSE
+        while self.seconds_left(ticket) * 1000 > -_WRITING_MS:
+            noted = await self._notes.read(ticket.id, _NOTE)
+            if noted or (noted is None and await self._ask(ticket)):
+                return
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _ask(self, ticket: Ticket) -> Outcome | None:
+        try:
+            return _outcome(await self._perform(operations.GET_OUTCOME, ticket))
+        except ChatRefusedError as refusal:
+            if refusal.status != HTTPStatus.NOT_FOUND:
+                raise
+        return None
+
+    async def _write(
+        self, ticket: Ticket, form: Payload, key: str
+    ) -> tuple[Outcome, Payload] | None:
+        """None if another outcome was first."""
+        began = time.monotonic()
+        try:
+            try:
+                told = await self._perform(operations.SETTLE, ticket, form, key)
+            except ChatUnavailableError:
+                if time.monotonic() - began > _QUICK_FAILURE_SECONDS:
+                    raise
+                told = await self._perform(operations.SETTLE, ticket, form, key)
+        except ChatRefusedError as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            return None
+        outcome = _outcome(told)
+        await self._notes.write(ticket.id, _NOTE, msgspec.json.encode(outcome))
+        return outcome, told
+
+    async def _perform(
+        self, action: operations.Action, ticket: Ticket, form: Any = None, key: str | None = None
+    ) -> Payload:
+        where = {"interaction_id": ticket.id}
+        told: Payload = await self._chat.perform(
+            action, where, form, bot_id=ticket.application_id, key=key
+        )
+        return told
+
+
+def _outcome(told: Payload) -> Outcome:
+    return Outcome(told["type"], to_ms(told["time"]), (told["reason"] or "")[:100])
+
+
+def _decoded(noted: bytes | None) -> Outcome | None:
+    return msgspec.json.decode(noted, type=Outcome) if noted else None

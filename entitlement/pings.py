@@ -1,0 +1,43 @@
+"""Whom a bot's message may ping."""
+
+import re
+
+from shardline.schemas import json_text
+from shardline.schemas.drafts import MENTION_IDS
+from shardline.schemas.flags import Permission
+from shardline.schemas.json_text import Payload
+from shardline.schemas.state import ServerState
+
+_ROLE_MENTION = re.compile(r"<@&([0-9]{1,19})>")
+_ALL_MENTIONS = {"parse": ("users", "roles"), "users": (), "roles": (), "replied_user": True}
+
+
+def pinging_within(held: int, state: ServerState | None, draft: Payload) -> Payload:
+    """Without MENTION_EVERYONE, a message pings only users, and roles that anybody may ping."""
+    if held & Permission.MENTION_EVERYONE:
+        return draft
+    allowed: Payload = draft.get("allowed_mentions", _ALL_MENTIONS)
+    text = json_text.encode([draft.get("content"), draft.get("components")]).decode()
+    wanted = _ROLE_MENTION.findall(text) if "roles" in allowed["parse"] else allowed["roles"]
+    roles = [
+        id_ for id_ in dict.fromkeys(map(int, wanted)) if state and _is_mentionable(state, id_)
+    ]
+    quiet = {
+        "parse": ["users"] if "users" in allowed["parse"] else [],
+        "roles": [str(role) for role in roles[:MENTION_IDS]],
+    }
+    return draft | {"allowed_mentions": allowed | quiet}
+
+
+def _is_mentionable(state: ServerState, role_id: int) -> bool:
+    role = state.roles.get(role_id)
+    if role is None or role_id == state.id:
+        return False
+    return json_text.decode(role.payload).get("mentionable") is True
+
+
+def reply_within(held: int, state: ServerState | None, draft: Payload) -> Payload:
+    """A person asked for a reply, so it needs no permission. Only its noise does."""
+    if draft.get("tts") and not held & Permission.SEND_TTS_MESSAGES:
+        draft = draft | {"tts": False}
+    return pinging_within(held, state, draft)

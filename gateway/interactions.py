@@ -1,0 +1,29 @@
+"""An interaction on its way to a socket: only here does it get its token."""
+
+import msgspec
+from msgspec import Struct
+
+from shardline.connectors.tickets import Ticket, Tickets
+from shardline.gateway.summaries import Identity
+from shardline.gateway.wire import Body
+from shardline.schemas.deliveries import Entry
+from shardline.schemas.ids import now_ms
+
+
+class _Head(Struct):
+    id: int
+    channel_id: int
+    type: int
+
+
+_HEAD = msgspec.json.Decoder(_Head, strict=False)
+
+
+def with_token(entry: Entry, who: Identity, tickets: Tickets) -> Body | None:
+    """None once it is too late: the person was told that it failed, so the bot must not act."""
+    if now_ms() > entry.time + tickets.deadline_ms:
+        return None
+    head = _HEAD.decode(entry.payload)
+    place = (who.application_id, entry.server_id, head.channel_id)
+    ticket = Ticket(head.id, *place, entry.time, head.type, who.token_generation)
+    return Body(entry.type, tickets.into(entry.payload, ticket))

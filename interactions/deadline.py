@@ -1,0 +1,69 @@
+"""Seeing one interaction through to its outcome."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+import structlog
+
+from shardline.connectors.actions import ChatRefusedError, ChatUnavailableError
+from shardline.connectors.outcomes import Outcome, Outcomes
+from shardline.connectors.tickets import Ticket
+from shardline.interactions.misses import MissError
+from shardline.schemas.callbacks import Miss
+from shardline.schemas.codes import CallbackType
+
+log = structlog.get_logger()
+
+_FIRST_LOOK = 0.25
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+
+
+async def conclude(
+    outcomes: Outcomes, ticket: Ticket, delivery: Awaitable[Outcome | None], lifetime_ms: int
+) -> Ending:
+    """`delivery` ends by the deadline, or while it writes an answer that came before it.
+
+    It gives None if the answer is to come by the callback route, or raises `MissError`.
+    """
+    try:
+        outcome = await delivery or await _watch(outcomes, ticket)
+    except MissError as error:
+        return await _miss(outcomes, ticket, error, lifetime_ms)
+    return Ending(outcome)
+
+
+async def _watch(outcomes: Outcomes, ticket: Ticket) -> Outcome:
+    """The `api` role writes the answer. Looking early only frees the offset sooner."""
+    pause = _FIRST_LOOK
+    while True:
+        left = outcomes.seconds_left(ticket)
+        await asyncio.sleep(min(pause, left))
+        if outcome := await outcomes.noted(ticket):
+            return outcome
+        if left <= pause:
+            raise MissError(Miss.TIMEOUT, "the bot did not answer in time")
+        pause = min(2 * pause, 1)
+
+
+async def _miss(outcomes: Outcomes, ticket: Ticket, why: MissError, lifetime_ms: int) -> Ending:
+    """A person must be told, so this waits out an outage of the chat service."""
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            won = await outcomes.miss(ticket, why.reason)
+        except (ChatRefusedError, ChatUnavailableError) as error:
+            log.warning("the chat service did not take a miss", error=str(error))
+            now = outcomes.clock()
+            if isinstance(error, ChatRefusedError) or now > ticket.time + lifetime_ms:
+                untold = Outcome(int(CallbackType.MISSED), now, why.reason.value)
+                return Ending(untold, f"{why}; the chat service did not show the failure")
+        else:
+            return Ending(won, str(why) if won.reason == why.reason else "")
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)

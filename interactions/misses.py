@@ -1,0 +1,11 @@
+"""How any step says that an interaction has failed."""
+
+from shardline.schemas.callbacks import Miss
+
+
+class MissError(Exception):
+    """The message is for the bot's developer, on `activity`. It holds nothing a person wrote."""
+
+    def __init__(self, reason: Miss, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason

@@ -1,0 +1,67 @@
+"""The `interactions` role, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from shardline.connectors.actions import ActionClient
+from shardline.connectors.attendance import Attendance
+from shardline.connectors.egress import EgressClient
+from shardline.connectors.notes import Notes
+from shardline.connectors.outcomes import Outcomes
+from shardline.connectors.redis_client import open_redis
+from shardline.connectors.tickets import Tickets
+from shardline.interactions.courier import Courier
+from shardline.interactions.dispatch import Dispatcher
+from shardline.interactions.settings import InteractionsSettings
+from shardline.interactions.worker import Worker
+from shardline.registry.database import Database
+from shardline.registry.store import Registry
+from shardline.telemetry import metrics
+from shardline.telemetry.health import watch_stores
+from shardline.telemetry.jobs import raise_when, running
+from shardline.topics.catalogue import Catalogue
+from shardline.topics.group import GroupReader
+from shardline.topics.producer import Producer
+from shardline.topics.replica import StateReplica, open_replica
+
+_LONGEST_FINISH = 4
+
+
+@asynccontextmanager
+async def open_interactions(
+    settings: InteractionsSettings, replica: StateReplica | None = None
+) -> AsyncIterator[GroupReader]:
+    """Yields once it has joined its group. Raises `ShardlineError`.
+
+    A process that has a replica of `state` already may share it.
+    """
+    await asyncio.to_thread(settings.key_ring)  # a wrong file stops the start, not a later call
+    async with AsyncExitStack() as stack:
+        enter, prefix = stack.enter_async_context, settings.topic_prefix
+        redis, database = await enter(open_redis(settings)), Database(settings)
+        stack.push_async_callback(database.close)
+        await database.open()
+        registry = Registry(database, settings)
+        chat, egress = await enter(ActionClient(settings)), await enter(EgressClient(settings))
+        producer = await enter(Producer(settings))
+        replica = replica or await enter(open_replica(settings, settings.data_dir / "replica"))
+
+        notes = Notes(redis, prefix)
+        outcomes = Outcomes(chat, notes, Tickets(settings).deadline_ms)
+        attendance = Attendance(redis, prefix)
+        dispatcher = Dispatcher(settings, database, replica, producer, notes, attendance)
+        courier = Courier(settings, egress, outcomes, registry.signing_key)
+        worker = Worker(settings, dispatcher, courier, outcomes, notes, producer)
+        # After the partitions are handed on, so that new invocations do not wait for old ones.
+        stack.push_async_callback(worker.finish, _LONGEST_FINISH)
+        topic, group = Catalogue(settings).invocations.name, "shardline-interactions"
+        reader = await enter(
+            GroupReader(settings, topic, group, settings.worker_timeout, worker.take)
+        )
+        metrics.INTERACTION_PARTITIONS.set_function(lambda: len(reader.partitions))
+        failures = (reader.failure, producer.failure, replica.tail.failure)
+        stores = watch_stores(redis=redis.ping, registry=lambda: registry.application(1))
+        await enter(running(stores, raise_when(worker.failure), *map(raise_when, failures)))
+        await reader.joined.wait()
+        yield reader

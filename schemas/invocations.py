@@ -1,0 +1,167 @@
+"""The values of `invocations`, in Avro or JSON, and what their `data` holds for each type."""
+
+import codecs
+from typing import Any
+
+from shardline.schemas import json_text
+from shardline.schemas.codes import InteractionType
+from shardline.schemas.commits import DIRECT
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.json_text import Payload
+from shardline.schemas.objects import (
+    ATTACHMENT,
+    ID,
+    MEMBER,
+    MESSAGE,
+    OBJECT,
+    OVERWRITE,
+    PARTIAL_MEMBER,
+    ROLE,
+    USER,
+)
+from shardline.schemas.records import INVOCATION, Invocation
+from shardline.schemas.shape import (
+    MisfitError,
+    Rule,
+    Shape,
+    bits,
+    boolean,
+    default,
+    integer,
+    many,
+    one_of,
+    optional,
+    required,
+    snowflake,
+    text,
+)
+
+INVOCATION_BYTES = 256 * 1024
+INTERACTION_EVENT = "INTERACTION_CREATE"
+_MOST_RESOLVED = 125
+"""Five selects of 25."""
+
+
+def _by_id(rule: Rule) -> Rule:
+    def check(value: Any) -> Payload:
+        if len(OBJECT(value)) > _MOST_RESOLVED:
+            raise MisfitError(f"has more than {_MOST_RESOLVED} entries")
+        return Shape(**{snowflake(id_): required(rule) for id_ in value})(
+            {snowflake(id_): each for id_, each in value.items()}
+        )
+
+    return check
+
+
+def _option(value: Any) -> Payload:
+    return _OPTION(value)
+
+
+def _submitted(value: Any) -> Payload:
+    return _SUBMITTED(value)
+
+
+def _milliseconds(value: Any) -> int:
+    if type(value) is not int or not 10**12 <= value < 2**45:
+        raise MisfitError("expected whole milliseconds since 1970")
+    return value
+
+
+_CHANNEL = Shape(
+    id=ID,
+    type=default(integer, 0),
+    name=optional(text),
+    parent_id=optional(snowflake),
+    nsfw=optional(boolean),
+    permission_overwrites=optional(many(OVERWRITE)),
+)
+_RESOLVED = Shape(
+    users=optional(_by_id(USER)),
+    members=optional(_by_id(Shape(PARTIAL_MEMBER, permissions=optional(bits)))),
+    roles=optional(_by_id(ROLE)),
+    channels=optional(_by_id(_CHANNEL)),
+    messages=optional(_by_id(MESSAGE)),
+    attachments=optional(_by_id(ATTACHMENT)),
+)
+_OPTION: Shape = Shape(
+    name=required(text), options=optional(many(_option, 25)), focused=optional(boolean)
+)
+_SUBMITTED: Shape = Shape(
+    type=required(integer),
+    id=default(integer, 0),
+    components=optional(many(_submitted, 5)),
+    component=optional(_submitted),
+    values=optional(many(text, 25)),
+)
+_ANY = Shape(
+    member=optional(Shape(MEMBER, permissions=optional(bits))),
+    user=optional(USER),
+    locale=default(text, "en-US"),
+    channel=optional(_CHANNEL),
+    resolved=default(_RESOLVED, {}),
+)
+_COMMAND = Shape(_ANY, id=ID, options=default(many(_option, 25), ()), target_id=optional(snowflake))
+DATA: dict[int, Shape] = {
+    InteractionType.COMMAND: _COMMAND,
+    InteractionType.AUTOCOMPLETE: _COMMAND,
+    InteractionType.COMPONENT: Shape(
+        _ANY,
+        message=required(MESSAGE),
+        custom_id=required(text),
+        values=optional(many(text, 25)),
+    ),
+    InteractionType.MODAL_SUBMIT: Shape(
+        _ANY,
+        message=optional(MESSAGE),
+        custom_id=required(text),
+        components=required(many(_submitted, 5)),
+    ),
+}
+_ENVELOPE = Shape(
+    id=ID,
+    application_id=ID,
+    channel_id=ID,
+    server_id=default(bits, DIRECT),
+    user_id=default(bits, 0),
+    type=required(integer),
+    time=optional(_milliseconds),
+)
+
+
+def decode_invocation(raw: bytes, written_at: int) -> Invocation:
+    """Reads the envelope alone, which is enough for a miss. Raises `MalformedError`.
+
+    Its time is never after `written_at`, which also stands in for one that JSON leaves out.
+    """
+    if not raw.removeprefix(codecs.BOM_UTF8).strip():
+        raise MalformedError("the invocation is empty")
+    if raw[0] == 0 and raw[1:2] != b"{":  # a zero and a brace start JSON in UTF-16
+        avro = INVOCATION.decode(raw)
+        fields = _ENVELOPE({name: getattr(avro, name) for name in _ENVELOPE.fields})
+        data = avro.data
+    else:
+        fields = _ENVELOPE(json_text.decode(raw))
+        data = json_text.encode(fields.get("data")).decode()
+    ids = ("id", "server_id", "application_id", "channel_id", "user_id")
+    return Invocation(
+        **{name: int(fields[name]) for name in ids},
+        type=fields["type"],
+        time=min(fields.get("time", written_at), written_at),
+        data=data,
+    )
+
+
+def data_of(invocation: Invocation) -> Payload:
+    """Checked and completed. Raises `MalformedError`."""
+    if len(invocation.data.encode()) > INVOCATION_BYTES:
+        raise MisfitError(f"is larger than {INVOCATION_BYTES:,} bytes").within("data")
+    kind = Shape(type=required(one_of([int(each) for each in DATA])))({"type": invocation.type})
+    checked = Shape(data=required(DATA[kind["type"]]))({"data": json_text.decode(invocation.data)})
+    data: Payload = checked["data"]
+    needed = "user" if invocation.server_id == DIRECT else "member"
+    if needed not in data:
+        raise MisfitError("is required").within(needed).within("data")
+    person = data["user"] if needed == "user" else data["member"]["user"]
+    if invocation.user_id not in (0, int(person["id"])):
+        raise MisfitError(f"is not the id in data.{needed}").within("user_id")
+    return data

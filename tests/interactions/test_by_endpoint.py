@@ -1,0 +1,103 @@
+"""Interactions that go to an endpoint over HTTPS, through egress."""
+
+import asyncio
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from shardline.connectors.outcomes import Outcomes
+
+
+def reply(content):
+    return web.json_response({"type": 4, "data": {"content": content}})
+
+
+async def test_an_inline_answer_is_shown_and_the_socket_hears_nothing(platform, scene):
+    async def handle(_interaction):
+        return reply("hi @everyone")
+
+    async with scene.endpoint(handle) as seen:
+        report = await platform.outcome(await scene.invoke())
+    (message,) = report["messages"]
+    assert (message["content"], message["mention_everyone"]) == ("hi @everyone", False)
+    assert [each["id"] for each in seen] == [report["id"]]
+    frames = await scene.socket.read_to("MESSAGE_CREATE")
+    assert [frame["t"] for frame in frames] == ["MESSAGE_CREATE"]
+
+
+async def test_a_follow_up_that_overtakes_its_deferral_fills_the_placeholder(
+    platform, offline, monkeypatch
+):
+    waiting, await_first, early = asyncio.Event(), Outcomes.await_first, []
+
+    async def noticed(outcomes, ticket):
+        waiting.set()
+        await await_first(outcomes, ticket)
+
+    async def handle(interaction):
+        early.append(asyncio.create_task(offline.hook(interaction, "POST", body={"content": "a"})))
+        await waiting.wait()
+        return web.json_response({"type": 5})
+
+    monkeypatch.setattr(Outcomes, "await_first", noticed)
+    async with offline.endpoint(handle):
+        used = await offline.invoke()
+        await platform.outcome(used)
+        assert (await early[0]).status == 200
+    report = await platform.outcome(used)
+    assert (report["type"], [m["content"] for m in report["messages"]]) == (5, ["a"])
+
+
+async def test_an_endpoint_may_answer_by_the_callback_route(platform, offline):
+    async def handle(interaction):
+        assert (await offline.answer(interaction, 4, content="by route")).status == 200
+        return web.Response(status=202)
+
+    async with offline.endpoint(handle):
+        used = await offline.invoke()
+        assert [told.kind for told in await offline.reported(used)] == ["answered"]
+
+
+async def test_an_inline_answer_may_be_a_form_with_files(platform, offline):
+    async def handle(_interaction):
+        form = aiohttp.FormData()
+        form.add_field("payload_json", '{"type": 4}', content_type="application/json")
+        form.add_field("files[0]", b"\r\n--\xff\r\n\r\n", filename="a.bin")
+        return web.Response(body=form())
+
+    async with offline.endpoint(handle):
+        (message,) = (await platform.outcome(await offline.invoke()))["messages"]
+    assert [(each["filename"], each["size"]) for each in message["attachments"]] == [("a.bin", 9)]
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason", "detail"),
+    [
+        ([503, reply("second")], None, ""),
+        ([500, 502], "endpoint_failed", "status 502"),
+        ([404], "endpoint_failed", "status 404"),
+        ([web.Response(text="<html>")], "bad_answer", "JSON is malformed"),
+        ([reply("x" * 2001)], "bad_answer", "data.content: Must be 2000 or fewer"),
+        ([web.json_response({"type": 1})], "bad_answer", "type: expected one of"),
+    ],
+)
+async def test_one_post_and_at_most_one_retry(platform, offline, answers, reason, detail):
+    async def handle(_interaction):
+        answer = answers[len(seen) - 1]
+        return web.Response(status=answer) if isinstance(answer, int) else answer
+
+    async with offline.endpoint(handle) as seen:
+        report = await platform.outcome(await offline.invoke())
+    assert (report.get("reason"), len(seen)) == (reason, len(answers))
+    assert detail in (await offline.reported(report["id"]))[0].detail
+
+
+async def test_a_dead_endpoint_is_rested(platform, offline):
+    async with offline.endpoint(None):
+        pass
+    reasons = []
+    while "circuit_open" not in reasons:
+        reasons.append((await platform.outcome(await offline.invoke()))["reason"])
+        assert len(reasons) < 20
+    assert reasons[:5] == ["endpoint_failed"] * 5

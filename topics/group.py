@@ -1,0 +1,166 @@
+"""Reading a topic as one member of a consumer group, with work that ends out of order."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from typing import NamedTuple, Self
+
+import confluent_kafka
+from confluent_kafka import KafkaException, Message, TopicPartition
+
+from shardline.schemas.faults import ShardlineError
+from shardline.topics.producer import log_client_error
+from shardline.topics.settings import KafkaSettings
+
+_BATCH_RECORDS = 500
+_COMMIT_SECONDS = 0.5
+
+
+class _Progress:
+    """One partition's, for as long as this member owns it."""
+
+    def __init__(self) -> None:
+        self.open: deque[int] = deque()
+        self.finished: set[int] = set()
+        self.safe = self.committed = 0
+
+
+class Task(NamedTuple):
+    """A record whose offset is not committed until it, and all before it, are finished."""
+
+    partition: int
+    offset: int
+    time: int
+    value: bytes
+    progress: _Progress
+
+    def finish(self) -> None:
+        progress = self.progress
+        progress.finished.add(self.offset)
+        while progress.open and progress.open[0] in progress.finished:
+            progress.finished.remove(progress.open[0])
+            progress.safe = progress.open.popleft() + 1
+
+
+class GroupReader:
+    """Polls on a thread, and awaits `take` on the event loop for each batch.
+
+    An async context manager. If it ever stops reading, `failure` holds the cause.
+    """
+
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        topic: str,
+        group: str,
+        session_seconds: float,
+        take: Callable[[list[Task]], Awaitable[None]],
+    ) -> None:
+        self._client = confluent_kafka.Consumer(
+            settings.client_config()
+            | {
+                "group.id": settings.topic_prefix + group,
+                "enable.auto.commit": False,
+                "auto.offset.reset": "earliest",
+                # The other members go on working while one joins or is lost.
+                "partition.assignment.strategy": "cooperative-sticky",
+                "session.timeout.ms": round(session_seconds * 1000),
+                "heartbeat.interval.ms": 250,
+                "fetch.wait.max.ms": 100,
+                "fetch.error.backoff.ms": 100,
+                "fetch.queue.backoff.ms": 5,
+                "queued.max.messages.kbytes": 16 * 1024,
+                "socket.nagle.disable": True,
+                "error_cb": log_client_error,
+            }
+        )
+        self._topic, self._take = topic, take
+        self._loop = asyncio.get_running_loop()
+        self._owned: dict[int, _Progress] = {}
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="kafka-group", daemon=True)
+        self.joined = asyncio.Event()
+        self.failure: asyncio.Future[Exception] = self._loop.create_future()
+
+    async def __aenter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    async def __aexit__(self, *_exc: object) -> None:
+        self._closing.set()
+        await asyncio.to_thread(self._thread.join)
+
+    @property
+    def partitions(self) -> list[int]:
+        return sorted(self._owned)
+
+    def _run(self) -> None:
+        client, committed_at = self._client, 0.0
+        try:
+            client.subscribe([self._topic], self._gain, self._give_up, self._lose)
+            while not self._closing.is_set():
+                if (first := client.poll(0.05)) is not None:
+                    self._hand_over([first, *client.consume(_BATCH_RECORDS, 0)])
+                if time.monotonic() - committed_at > _COMMIT_SECONDS:
+                    committed_at = time.monotonic()
+                    self._commit(list(self._owned), wait=False)
+        except Exception as error:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.failure.set_result, error)
+        finally:
+            client.close()
+
+    def _hand_over(self, messages: list[Message]) -> None:
+        tasks = []
+        for message in messages:
+            partition, offset = message.partition() or 0, message.offset() or 0
+            if (error := message.error()) is not None:
+                if error.fatal():
+                    raise ShardlineError(f"cannot read {self._topic}: {error.str()}")
+                log_client_error(error)
+            elif (progress := self._owned.get(partition)) is not None:
+                value = message.value() or b""
+                tasks.append(Task(partition, offset, message.timestamp()[1], value, progress))
+        taking = asyncio.run_coroutine_threadsafe(self._open(tasks), self._loop)
+        with contextlib.suppress(CancelledError):
+            while not self._closing.is_set():
+                with contextlib.suppress(TimeoutError):
+                    taking.result(0.1)
+                    return
+        taking.cancel()
+
+    async def _open(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            task.progress.open.append(task.offset)
+        await self._take(tasks)
+
+    def _gain(self, _client: object, places: list[TopicPartition]) -> None:
+        self._owned = self._owned | {place.partition: _Progress() for place in places}
+        self._loop.call_soon_threadsafe(self.joined.set)
+
+    def _give_up(self, client: object, places: list[TopicPartition]) -> None:
+        self._commit([place.partition for place in places], wait=True)
+        self._lose(client, places)
+
+    def _lose(self, _client: object, places: list[TopicPartition]) -> None:
+        gone = {place.partition for place in places}
+        self._owned = {number: each for number, each in self._owned.items() if number not in gone}
+
+    def _commit(self, partitions: list[int], *, wait: bool) -> None:
+        """A commit that fails only means that more is read again."""
+        places = []
+        for number in partitions:
+            progress = self._owned.get(number)
+            if progress is not None and progress.safe > (0 if wait else progress.committed):
+                progress.committed = progress.safe
+                places.append(TopicPartition(self._topic, number, progress.committed))
+        if places:
+            with contextlib.suppress(KafkaException):
+                if wait:
+                    self._client.commit(offsets=places, asynchronous=False)
+                else:
+                    self._client.commit(offsets=places, asynchronous=True)
