@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -29,7 +30,18 @@ from shardline.topics.producer import Producer, Record, SendError
 log = structlog.get_logger()
 
 _DETAIL_CHARACTERS = 300
+_REPORTED = "reported"
 _REASONS = frozenset(Miss)
+
+
+@dataclass(slots=True)
+class _Case:
+    task: Task
+    invocation: Invocation
+    ticket: Ticket
+    is_first: bool = False
+    """No worker had it before, so none has reported it."""
+    letters: list[Record] = field(default_factory=list)
 
 
 class Worker:
@@ -82,17 +94,15 @@ class Worker:
         else:
             place = (invocation.application_id, invocation.server_id, invocation.channel_id)
             ticket = Ticket(invocation.id, *place, invocation.time, invocation.type, 0)
-            letters: list[Record] = []
-            delivery = self._deliver(task, invocation, ticket, letters)
-            ending = await conclude(self._outcomes, ticket, delivery, self._lifetime_ms)
-            if not await self._notes.read(ticket.id, "reported"):
-                await self._send(self._activity(ticket, ending), *letters)
-                await self._notes.write(ticket.id, "reported", b"1")
+            case = _Case(task, invocation, ticket)
+            ending = await conclude(self._outcomes, ticket, self._deliver(case), self._lifetime_ms)
+            if case.is_first or not await self._notes.read(ticket.id, _REPORTED):
+                await self._send(self._activity(ticket, ending), *case.letters)
+                await self._notes.write(ticket.id, _REPORTED, b"1")
         task.finish()
 
-    async def _deliver(
-        self, task: Task, invocation: Invocation, ticket: Ticket, letters: list[Record]
-    ) -> Outcome | None:
+    async def _deliver(self, case: _Case) -> Outcome | None:
+        task, invocation, ticket = case.task, case.invocation, case.ticket
         left = self._outcomes.seconds_left(ticket)
         if left <= 0:
             if noted := await self._outcomes.noted(ticket):
@@ -102,6 +112,7 @@ class Worker:
             async with asyncio.timeout(left):
                 arrival = Arrival(task.partition, task.offset, invocation, data_of(invocation))
                 delivery = await self._dispatcher.dispatch(arrival)
+            case.is_first = True
             if delivery.application.interactions_url is not None:
                 return await self._courier.deliver(ticket, delivery)
         except RepeatedError:
@@ -109,7 +120,7 @@ class Worker:
         except TimeoutError:
             raise MissError(Miss.UNAVAILABLE, "the platform did not judge it in time") from None
         except MalformedError as error:
-            letters.append(self._dead_letter(task, invocation, error))
+            case.letters.append(self._dead_letter(task, invocation, error))
             raise MissError(Miss.MALFORMED, f"the chat service sent it wrongly: {error}") from None
         except MissError:
             raise
