@@ -27,6 +27,9 @@ def _of_type(*types: int) -> Rule:
 
     @described(type="object")
     def check(value: Any) -> Payload:
+        # hikari's RESTBot sends each row of a modal as a pair: the row, and its files.
+        if ROW in types and type(value) is list and value[1:] == [[]]:
+            value = value[0]
         out = head(value)
         out |= _FORMS[out["type"]](value)
         for least, most in (("min_values", "max_values"), ("min_length", "max_length")):
