@@ -12,9 +12,13 @@ ACTING_LIBRARIES = tuple(_SOURCES)
 
 def acting_bot(folder, library):
     """The library's program in `folder`, confined to this machine. Blocks."""
-    source = _HERE / folder / _SOURCES[library]
+    return confined(library, _HERE / folder / _SOURCES[library])
+
+
+def confined(library, source, extras=()):
+    """`source` in the library's environment, with the Python packages in `extras`. Blocks."""
     try:
-        program = build(library, _HERE / f"loopback_only{source.suffix}")
+        program = build(library, _HERE / f"loopback_only{source.suffix}", extras)
     except MissingProgramError as error:
         missing(str(error))
     return Program((*program.command, source), program.env)

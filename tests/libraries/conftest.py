@@ -19,6 +19,8 @@ async def stage(tmp_path_factory, kafka, redis_url):
             "SHARDLINE_GATEWAY_URL": wiretap.url,
             # A witness starts twice in quick succession, and asks for the members each time.
             "SHARDLINE_MEMBER_LIST_INTERVAL": "0",
+            # A busy machine must cause no miss.
+            "SHARDLINE_INTERACTION_DEADLINE": "60",
         }
         with DevRuntime(tmp_path_factory.mktemp("dev"), env=settings) as runtime:
             wiretap.gateway_port = urlsplit(runtime.manifest.url).port

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import subprocess
 from typing import NamedTuple
 
 from shardline.topics.producer import Record
 from tests.libraries.bot_process import BotProcess
+from tests.support.dev_runtime import SHARDLINE, clean_environment
 
 
 class Application(NamedTuple):
@@ -21,6 +23,18 @@ class Stage:
 
     async def cli(self, *arguments):
         return await asyncio.to_thread(self._runtime.cli, *arguments)
+
+    async def invoke(self, name, channel_id):
+        """`shardline sandbox invoke`, which may fail."""
+        command = (*SHARDLINE, "sandbox", "invoke", name, "--channel", channel_id)
+        return await asyncio.to_thread(
+            subprocess.run,
+            [*command, "--dir", self._runtime.directory],
+            env=clean_environment(),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
 
     async def create_application(self, name):
         created = await self.cli("app", "create", name, "--intents", "all", "--json")
@@ -38,10 +52,11 @@ class Stage:
         owned = {"name": "second", "owner_id": self.manifest.user_id}
         return await self.sandbox("POST", "/servers", owned | fields)
 
-    async def status_for(self, application, path):
-        """How the REST API answers a bot's GET."""
+    async def status_for(self, application, path, method="GET", body=None):
+        """How the REST API answers a bot."""
+        url = f"{self.manifest.url}/api/v10{path}"
         headers = {"Authorization": f"Bot {application.token}"}
-        async with self._http.get(f"{self.manifest.url}/api/v10{path}", headers=headers) as reply:
+        async with self._http.request(method, url, json=body, headers=headers) as reply:
             return reply.status
 
     async def publish(self, commits):

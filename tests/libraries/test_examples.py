@@ -1,5 +1,6 @@
 """The bots of examples/bots, unpatched, against a real `shardline dev`."""
 
+import json
 import sys
 from functools import partial
 from itertools import pairwise
@@ -18,6 +19,7 @@ from tests.support.waiting import until
 # From Python 3.14 zstd is in the standard library, and both libraries always choose it.
 _ZLIB = "zstd-stream" if sys.version_info >= (3, 14) else "zlib-stream"
 _WITHHELD = 3
+_WITH_A_COMMAND = ("discord-py", "hikari", "discord-js")
 
 
 class Case(NamedTuple):
@@ -154,6 +156,16 @@ async def _one_shard(stage, name, program):
         for cut in ("first", "second", "third"):
             assert bot.lines.count(f"#room ada: {cut} cut") == 1
         assert await room.replies() == ["pong"] * 3
+        if name in _WITH_A_COMMAND:
+            await _slash_ping(stage, application, room)
+
+
+async def _slash_ping(stage, application, room):
+    # The other examples in this server have a command of the same name.
+    where = ("--channel", room.channel_id, "--application", application.id)
+    report = json.loads(await stage.cli("sandbox", "invoke", "ping", *where))
+    assert (report["outcome"], report["application_id"]) == ("answered", application.id)
+    assert [message["content"] for message in report["messages"]] == ["pong"]
 
 
 async def _is_shut_out(stage, application, room):
@@ -205,3 +217,19 @@ async def runs(request, stage):
 @pytest.mark.parametrize("name", CASES)
 async def test_an_example_answers_and_resumes_without_loss(runs, name):
     await runs[name]
+
+
+async def test_invoke_fails_with_the_reason_for_an_offline_bot_or_an_unknown_command(stage):
+    application = await stage.create_application("offline")
+    room = await _new_server(stage, application, None)
+    path, ping = f"/applications/{application.id}/commands", {"name": "ping", "description": "a"}
+    assert await stage.status_for(application, path, "POST", ping) == 201
+    await until(partial(stage.sandbox, "GET", f"/channels/{room.channel_id}/commands"))
+
+    missed = await stage.invoke("ping", room.channel_id)
+    assert (missed.returncode, json.loads(missed.stdout)["outcome"]) == (1, "missed")
+    assert missed.stderr == "shardline: the command got no answer: offline\n"
+
+    unknown = await stage.invoke("pong", room.channel_id)
+    assert (unknown.returncode, unknown.stdout) == (1, "")
+    assert unknown.stderr.endswith("there is no command 'pong'; the commands are ping\n")

@@ -1,4 +1,4 @@
-// Answers `!ping` with `pong`.
+// Answers `!ping` and `/ping` with `pong`.
 
 const { Client, Events, GatewayIntentBits } = require("discord.js");
 
@@ -20,7 +20,10 @@ const client = new Client({
   rest: { api: `${setting("SHARDLINE_URL").replace(/\/+$/, "")}/api` },
 });
 
-client.once(Events.ClientReady, () => console.log(`ready in ${client.guilds.cache.size} server(s)`));
+client.once(Events.ClientReady, async () => {
+  await client.application.commands.set([{ name: "ping", description: "Answers with pong" }]);
+  console.log(`ready in ${client.guilds.cache.size} server(s)`);
+});
 client.on(Events.ShardResume, () => console.log("resumed"));
 client.on(Events.Error, console.error);
 
@@ -28,6 +31,12 @@ client.on(Events.MessageCreate, async (message) => {
   console.log(`#${message.channel.name} ${message.author.username}: ${message.content}`);
   if (message.content === "!ping" && !message.author.bot) {
     await message.channel.send("pong");
+  }
+});
+
+client.on(Events.InteractionCreate, async (interaction) => {
+  if (interaction.isChatInputCommand()) {
+    await interaction.reply("pong");
   }
 });
 

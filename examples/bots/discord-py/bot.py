@@ -1,4 +1,4 @@
-"""Answers `!ping` with `pong`. `python bot.py 4` runs it as four shards."""
+"""Answers `!ping` and `/ping` with `pong`. `python bot.py 4` runs it as four shards."""
 
 import os
 import sys
@@ -23,6 +23,17 @@ client = (
     if len(sys.argv) > 1
     else discord.Client(intents=intents)
 )
+tree = discord.app_commands.CommandTree(client)
+
+
+@tree.command(description="Answers with pong")
+async def ping(interaction: discord.Interaction) -> None:
+    await interaction.response.send_message("pong")
+
+
+@client.event
+async def setup_hook() -> None:
+    await tree.sync()
 
 
 @client.event

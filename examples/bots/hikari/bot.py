@@ -1,4 +1,4 @@
-"""Answers `!ping` with `pong`."""
+"""Answers `!ping` and `/ping` with `pong`."""
 
 import os
 import sys
@@ -17,6 +17,17 @@ bot = hikari.GatewayBot(
     intents=hikari.Intents.ALL_UNPRIVILEGED | hikari.Intents.MESSAGE_CONTENT,
     banner=None,
 )
+
+
+@bot.listen()
+async def on_starting(event: hikari.StartingEvent) -> None:
+    ping = bot.rest.slash_command_builder("ping", "Answers with pong")
+    await bot.rest.set_application_commands(await bot.rest.fetch_application(), [ping])
+
+
+@bot.listen()
+async def on_command(event: hikari.CommandInteractionCreateEvent) -> None:
+    await event.interaction.create_initial_response(hikari.ResponseType.MESSAGE_CREATE, "pong")
 
 
 @bot.listen()
