@@ -120,6 +120,8 @@ class Gate:
         )
         # As "global", it would stop the library's other requests too.
         _announce(visit, bucket, verdict._replace(is_global=False))
+        if is_callback:  # hikari logs an error if this route names a bucket
+            visit.headers = {}
         return ticket
 
     async def admit_webhook(
