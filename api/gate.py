@@ -40,13 +40,15 @@ class Visit:
     bot: Application | None = None
     owner: Application | None = None
     """The bot that made the webhook which is called."""
+    answering: str | None = None
+    """Stands for the application whose interaction token is in the path."""
     headers: dict[str, str] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
     @property
     def caller(self) -> str:
         bot = self.bot or self.owner
-        return self.address if bot is None else f"bot:{bot.id}"
+        return self.answering or self.address if bot is None else f"bot:{bot.id}"
 
 
 def too_many(
@@ -105,17 +107,17 @@ class Gate:
         if ticket is None or named != (ticket.id if is_callback else ticket.application_id):
             self._refuse_banned(visit, visit.address)
             raise refusals.invalid_token("it is not this interaction's or application's")
-        subject = f"interaction:{ticket.application_id}"
-        self._refuse_banned(visit, subject)
-        # From here on the application answers for the call, and not its address.
-        visit.address = f"{subject}:{is_callback:d}"
-        visit.token = subject
         if now_ms() > ticket.time + self._tickets.lifetime_ms:
+            self._refuse_banned(visit, visit.address)
             lifetime = self._settings.interaction_lifetime
             raise refusals.invalid_token(f"it expired {lifetime:g} s after the interaction")
+        # Only this token answers for its misuse, so that no ban reaches the next person's.
+        visit.token = f"interaction:{ticket.id}"
+        visit.answering = f"interactions:{ticket.application_id}:{is_callback:d}"
+        self._refuse_banned(visit, visit.token)
         bucket, factor = route.bucket, self._settings.bucket_factor
         verdict = await self._limiter.admit(
-            Limit(f"interaction:{ticket.id}:{bucket.id}", bucket.limit * factor, bucket.seconds),
+            Limit(f"{visit.token}:{bucket.id}", bucket.limit * factor, bucket.seconds),
             Limit(visit.caller, self._settings.interaction_requests_per_second, 1),
         )
         # As "global", it would stop the library's other requests too.
@@ -149,7 +151,7 @@ class Gate:
         blameless = refusal.headers.get("X-RateLimit-Scope") == "shared"
         if visit.address and not blameless and (guessed or refusal.status in _INVALID):
             metrics.INVALID_REQUESTS.inc()
-            for subject in filter(None, (visit.address, visit.token)):
+            for subject in filter(None, (None if visit.answering else visit.address, visit.token)):
                 self._bans.count(subject)
 
     async def _count(self, visit: Visit, request: web.Request, route: Route) -> None:

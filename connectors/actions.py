@@ -109,7 +109,8 @@ class ActionClient:
         if action.method == "GET" and form:
             given = {k: str(v).lower() if type(v) is bool else v for k, v in form.items()}
             path, form = f"{path}?{urlencode(given)}", None
-        body = None if action.method == "GET" else with_proxies(form, self._link)
+        link = partial(self._link, sender=bot_id or where.get("webhook_id", ""))
+        body = None if action.method == "GET" else with_proxies(form, link)
         raw = await self._call(action.method, path, body, bot_id, key, reason)
         return None if action.answer is None else _checked(action.answer, raw)
 

@@ -137,14 +137,17 @@ class EgressClient:
         return Reply(report.status, report.content_type, content)
 
 
-def media_link(settings: EgressAddress, url: str) -> str | None:
-    """Where people can load the image at `url` without its host seeing them."""
+def media_link(settings: EgressAddress, url: str, sender: object = "") -> str | None:
+    """Where people can load the image at `url` without its host seeing them.
+
+    One sender's images share a bound, however many hosts they are on.
+    """
     if settings.media_url is None or settings.egress_secret is None:
         return None
     raw = url.encode(errors="replace")
     if len(raw) > URL_BYTES or not raw[:8].lower().startswith((b"http://", b"https://")):
         return None
-    packed = _unpadded(raw)
+    packed = _unpadded(f"{sender} ".encode() + raw)
     signature = media_signature(settings.egress_secret, packed)
     return f"{str(settings.media_url).rstrip('/')}/{signature}/{packed}"
 

@@ -12,6 +12,7 @@ from shardline.connectors.batching import Batcher
 _KEPT_MS = 120_000
 _PATIENCE_SECONDS = 0.25
 _REST_SECONDS = 1
+_SOON_SECONDS = 0.05
 
 _NOTE = """
 local earlier = {}
@@ -35,22 +36,38 @@ class Notes:
         self._note = redis.register_script(_NOTE)
         self._batcher = Batcher(self._ask)
         self._resting_until = 0.0
+        self._unsent: list[tuple[int, str, bytes]] = []
+        self._flushing: asyncio.Task[None] | None = None
 
     async def read(self, interaction_id: int, name: str) -> bytes | None:
         """Empty if nothing is noted."""
-        return await self.write(interaction_id, name, b"")
+        return await self._batcher.ask((interaction_id, name, b""))
 
-    async def write(self, interaction_id: int, name: str, value: bytes) -> bytes | None:
-        """The first value stays. Gives what was there before."""
-        return await self._batcher.ask((interaction_id, name, value))
+    def write_soon(self, interaction_id: int, name: str, value: bytes) -> None:
+        """The first value stays. It shares the next call, which costs more than it carries."""
+        self._unsent.append((interaction_id, name, value))
+        if self._flushing is None:
+            self._flushing = asyncio.create_task(self._flush())
+
+    async def claim(self, interaction_ids: list[int]) -> list[bool]:
+        """For each, whether it was claimed before."""
+        return list(map(bool, await self._ask([(id_, "taken", b"1") for id_ in interaction_ids])))
+
+    async def _flush(self) -> None:
+        await asyncio.sleep(_SOON_SECONDS)
+        self._flushing = None
+        if self._unsent:
+            await self._ask([])
 
     async def _ask(self, asked: list[tuple[int, str, bytes]]) -> list[bytes | None]:
+        everything, self._unsent = self._unsent + asked, []
         if time.monotonic() >= self._resting_until:
-            keys = [f"{self._prefix}{id_}" for id_, _, _ in asked]
-            terms = [term for _, name, value in asked for term in (name.encode(), value)]
+            keys = [f"{self._prefix}{id_}" for id_, _, _ in everything]
+            terms = [term for _, name, value in everything for term in (name.encode(), value)]
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    return list(await self._note(keys, [_KEPT_MS, *terms]))
+                    earlier = await self._note(keys, [_KEPT_MS, *terms])
+                return list(earlier[len(everything) - len(asked) :])
             except (RedisError, TimeoutError):
                 self._resting_until = time.monotonic() + _REST_SECONDS
         return [None] * len(asked)

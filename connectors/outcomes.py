@@ -132,7 +132,7 @@ class Outcomes:
                 raise
             return None
         outcome = _outcome(told)
-        await self._notes.write(ticket.id, _NOTE, msgspec.json.encode(outcome))
+        self._notes.write_soon(ticket.id, _NOTE, msgspec.json.encode(outcome))
         return outcome, told
 
     async def _perform(

@@ -54,12 +54,12 @@ class Media:
         wanted = media_signature(self._settings.egress_secret, packed)
         if not hmac.compare_digest(given.encode(errors="replace"), wanted.encode()):
             return _refusal(HTTPStatus.FORBIDDEN, "the link's signature is wrong")
-        url = base64.urlsafe_b64decode(packed + "==").decode()
+        sender, _, url = base64.urlsafe_b64decode(packed + "==").decode().partition(" ")
         if url[:5].lower() == "http:" and not self._fetcher.rules.allow_local:
             url = f"https:{url[5:]}"
         try:
             with self._departures.watching(request):
-                async with self._turn(self._fetcher.rules.target(url).host):
+                async with self._turn(sender or self._fetcher.rules.target(url).host):
                     return await self._pass_on(request, url)
         except FetchError as error:
             return _refusal(_STATUS.get(error.failure, HTTPStatus.BAD_GATEWAY), str(error))

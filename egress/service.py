@@ -14,7 +14,7 @@ from aiohttp import web
 from shardline.connectors.egress import Failure, FetchError, Order, Reply, Report, bearer
 from shardline.egress.bounds import Bound
 from shardline.egress.departures import Departures
-from shardline.egress.fetching import Fetcher
+from shardline.egress.fetching import Connector, Fetcher
 from shardline.egress.media import Media
 from shardline.egress.names import Resolver, system_resolver
 from shardline.egress.rules import Rules
@@ -107,7 +107,7 @@ async def open_egress(
     rules = Rules(settings.egress_allow_local, settings.egress_closed_ranges)
     if connector is None:
         tls = await asyncio.to_thread(_tls, settings.egress_ca_file)
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=tls)
+        connector = Connector(tls, _IDLE_SECONDS)
     async with (
         connector,
         # Two, so that the lookups for images cannot use up those for interactions.

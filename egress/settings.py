@@ -28,7 +28,7 @@ class EgressSettings(BaseModel):
     egress_images: int = Field(32, ge=1)
     """Images that a node fetches at once. Sixteen times as many may wait."""
     egress_images_per_host: int = Field(8, ge=1)
-    """How many of those may come from one host."""
+    """How many of those may be for one bot or webhook."""
     egress_image_bytes: int = Field(10 * 1024 * 1024, ge=1)
     """The largest image."""
     egress_image_seconds: float = Field(10, gt=0)

@@ -9,7 +9,7 @@ from shardline.interactions.misses import MissError
 from shardline.schemas.callbacks import Miss
 
 _MOST_REMEMBERED = 100_000
-_THE_ENDPOINTS_FAULT = (Miss.TIMEOUT, Miss.ENDPOINT_FAILED)
+_THE_ENDPOINTS_FAULT = (Miss.TIMEOUT, Miss.ENDPOINT_FAILED, Miss.BAD_ANSWER)
 
 
 @dataclass(slots=True)

@@ -58,16 +58,19 @@ class Courier:
         with self._breakers.call((application.id, url)):
             key = await self._key(ticket, application)
             reply = await self._post(ticket, url, self._tickets.into(delivery.payload, ticket), key)
-        if reply.status != HTTPStatus.OK or not reply.body:
-            return None
-        came_at, scene = self._outcomes.clock(), delivery.scene
+            if reply.status != HTTPStatus.OK or not reply.body:
+                return None
+            came_at, scene = self._outcomes.clock(), delivery.scene
+            try:
+                form = read_answer(ticket.type, reply)
+            except MalformedError as error:
+                raise MissError(Miss.BAD_ANSWER, f"the answer is wrong: {error}") from None
+        if form["type"] in (CallbackType.MESSAGE, CallbackType.UPDATE):
+            form["data"] = reply_within(scene.app_permissions, scene.state, form["data"])
         try:
-            form = read_answer(ticket.type, reply)
-            if form["type"] in (CallbackType.MESSAGE, CallbackType.UPDATE):
-                form["data"] = reply_within(scene.app_permissions, scene.state, form["data"])
             return (await self._outcomes.answer(ticket, form, came_at))[0]
-        except (MalformedError, ChatRefusedError) as error:
-            raise MissError(Miss.BAD_ANSWER, f"the endpoint's answer is wrong: {error}") from None
+        except ChatRefusedError as error:
+            raise MissError(Miss.BAD_ANSWER, str(error)) from None
         except MissedError as error:
             raise MissError(Miss.TIMEOUT, str(error)) from None
         except ChatUnavailableError:

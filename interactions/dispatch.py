@@ -1,6 +1,5 @@
 """Judging invocations in batches, and writing those of gateway bots to their lanes."""
 
-import asyncio
 from typing import NamedTuple
 
 import structlog
@@ -8,14 +7,14 @@ import structlog
 from shardline.connectors.attendance import Attendance
 from shardline.connectors.batching import Batcher
 from shardline.connectors.notes import Notes
+from shardline.interactions.directory import Asked, Directory
 from shardline.interactions.misses import MissError
 from shardline.interactions.payloads import interaction
 from shardline.interactions.scene import Scene
 from shardline.interactions.settings import InteractionsSettings
-from shardline.registry import addressees
 from shardline.registry.addressees import Addressee
 from shardline.registry.applications import Application
-from shardline.registry.database import Database, RegistryUnavailableError
+from shardline.registry.database import RegistryUnavailableError
 from shardline.schemas import json_text
 from shardline.schemas.callbacks import Miss
 from shardline.schemas.deliveries import RUN, Effect, Entry, Recipient, Run
@@ -40,9 +39,15 @@ class Arrival(NamedTuple):
     invocation: Invocation
     data: Payload
 
+    @property
+    def asked(self) -> Asked:
+        command_id = parse_id(self.data.get("id")) or 0
+        return self.invocation.application_id, self.invocation.server_id, command_id
+
 
 class Delivery(NamedTuple):
     application: Application
+    generation: int
     scene: Scene
     payload: bytes
     """Without its token."""
@@ -59,14 +64,14 @@ class Dispatcher:
     def __init__(
         self,
         settings: InteractionsSettings,
-        database: Database,
+        directory: Directory,
         replica: StateReplica,
         producer: Producer,
         notes: Notes,
         attendance: Attendance,
     ) -> None:
         self._settings, self._catalogue = settings, Catalogue(settings)
-        self._database, self._replica, self._producer = database, replica, producer
+        self._directory, self._replica, self._producer = directory, replica, producer
         self._notes, self._attendance = notes, attendance
         self._batcher = Batcher(self._dispatch_all)
 
@@ -75,54 +80,68 @@ class Dispatcher:
 
         Raises `MissError`, `MalformedError` or `RepeatedError`.
         """
-        try:
-            result = await self._batcher.ask(arrival)
-        except RegistryUnavailableError as error:
-            log.warning("an invocation cannot be judged", error=str(error))
-            raise MissError(Miss.UNAVAILABLE, "the platform's registry did not answer") from None
+        result = await self._batcher.ask(arrival)
         if isinstance(result, Exception):
             raise result
         return result
 
     async def _dispatch_all(self, arrivals: list[Arrival]) -> list[Delivery | Exception]:
-        places = [(each.invocation.application_id, each.invocation.server_id) for each in arrivals]
-        commands = (parse_id(each.data.get("id")) or 0 for each in arrivals)
-        asked = [(*place, command) for place, command in zip(places, commands, strict=True)]
-        found, present, claims = await asyncio.gather(
-            self._database.read(addressees.find, asked),
-            self._attendance.may_be_present(places),
-            asyncio.gather(*(self._notes.write(a.invocation.id, "taken", b"1") for a in arrivals)),
-        )
-        results: list[Delivery | Exception] = []
-        for arrival, addressee, here, taken in zip(arrivals, found, present, claims, strict=True):
+        judged = [self._judge_as_kept(each) for each in arrivals]
+        if unsure := [number for number, result in enumerate(judged) if result is None]:
             try:
-                if taken:
-                    raise RepeatedError
-                results.append(self._dispatch_one(arrival, addressee, here))
-            except Exception as error:  # even our own bug must fail only this one
-                results.append(error)
+                found = await self._directory.read([arrivals[number].asked for number in unsure])
+            except RegistryUnavailableError as error:
+                log.warning("invocations cannot be judged", error=str(error))
+            else:
+                for number, addressee in zip(unsure, found, strict=True):
+                    judged[number] = self._judge(arrivals[number], addressee)
+        away = "the platform's registry did not answer"
+        results = [result or MissError(Miss.UNAVAILABLE, away) for result in judged]
+        for number, taken in enumerate(
+            await self._notes.claim([a.invocation.id for a in arrivals])
+        ):
+            if taken:
+                results[number] = RepeatedError()
+        by_socket = [
+            (number, result)
+            for number, result in enumerate(results)
+            if isinstance(result, Delivery) and result.application.interactions_url is None
+        ]
+        places = [arrivals[number].asked[:2] for number, _ in by_socket]
+        present = await self._attendance.may_be_present(places) if places else []
+        for (number, delivery), here in zip(by_socket, present, strict=True):
+            if here:
+                self._write(arrivals[number], delivery)
+            else:
+                results[number] = MissError(Miss.OFFLINE, "no session serves the server's shard")
         return results
 
-    def _dispatch_one(self, arrival: Arrival, addressee: Addressee, present: bool) -> Delivery:
+    def _judge_as_kept(self, arrival: Arrival) -> Delivery | Exception | None:
+        """Nothing is refused on what is kept: a new command may be here before the news of it."""
+        kept = self._directory.kept(arrival.asked)
+        result = None if kept is None else self._judge(arrival, kept)
+        return result if isinstance(result, Delivery) else None
+
+    def _judge(self, arrival: Arrival, addressee: Addressee) -> Delivery | Exception:
         (application, row, _), server_id = addressee, arrival.invocation.server_id
         if application is None or application.suspended:
-            raise MissError(Miss.NOT_INSTALLED, "the application is suspended or does not exist")
+            return MissError(Miss.NOT_INSTALLED, "the application is suspended or does not exist")
         if server_id and not (row and row.live):
-            raise MissError(Miss.NOT_INSTALLED, "the application is not installed in the server")
-        state = self._replica.server(server_id) if server_id else ServerState(0)
-        scene = Scene(arrival.invocation, state, row)
-        whole = interaction(scene, arrival.data, addressee, self._settings.file_bytes)
-        payload = json_text.encode(whole)
+            return MissError(Miss.NOT_INSTALLED, "the application is not installed in the server")
+        try:
+            state = self._replica.server(server_id) if server_id else ServerState(0)
+            scene = Scene(arrival.invocation, state, row)
+            whole = interaction(scene, arrival.data, addressee, self._settings.file_bytes)
+            payload = json_text.encode(whole)
+        except Exception as error:  # even our own bug must fail only this one
+            return error
         if len(payload) > COMMIT_BYTES:
-            raise MalformedError(f"the interaction would be larger than {COMMIT_BYTES:,} bytes")
-        if application.interactions_url is None:
-            if not present:
-                raise MissError(Miss.OFFLINE, "no session is connected for the server's shard")
-            self._write(arrival, application, row.generation if row else 0, payload)
-        return Delivery(application, scene, payload)
+            return MalformedError(f"the interaction would be larger than {COMMIT_BYTES:,} bytes")
+        return Delivery(application, row.generation if row else 0, scene, payload)
 
-    def _write(self, arrival: Arrival, bot: Application, generation: int, payload: bytes) -> None:
+    def _write(self, arrival: Arrival, delivery: Delivery) -> None:
         """Unacknowledged: if it is lost, the deadline gives the outcome."""
+        bot, generation, _, payload = delivery
         server_id, time = arrival.invocation.server_id, arrival.invocation.time
         entry = Entry(
             arrival.offset, 0, 0, time, server_id, Effect.EVENT, INTERACTION_EVENT, 0, 0, payload

@@ -1,7 +1,6 @@
 """Reading the answer that an endpoint gives to its POST: JSON, bare or in a form with files."""
 
-from email.parser import BytesParser
-from email.policy import HTTP
+import re
 
 from shardline.connectors.egress import Reply
 from shardline.schemas import callbacks, json_text
@@ -24,23 +23,27 @@ def read_answer(interaction_type: int, reply: Reply) -> Payload:
 
 
 def _parts(reply: Reply) -> tuple[bytes, list[File]]:
-    """Cut by the boundary. The standard library reads only the headers: it is slow on bodies."""
-    parser = BytesParser(policy=HTTP)
-    head = f"Content-Type: {printable(reply.content_type[:300])}"
-    boundary = parser.parsebytes(head.encode(), headersonly=True).get_boundary()
+    """Not by the standard library's parser, which a few kilobytes keep busy for half a second."""
+    boundary = _parameter("boundary", reply.content_type)
     pieces = (b"\r\n" + reply.body).split(f"\r\n--{boundary}".encode(), _MOST_PARTS + 1)
-    if boundary is None or not pieces[-1].startswith(b"--"):
+    if not boundary or not pieces[-1].startswith(b"--"):
         raise MalformedError(f"expected a whole form of at most {_MOST_PARTS} parts")
     raw, files = None, []
     for piece in pieces[1:-1]:
-        headers, _, data = piece.partition(b"\r\n\r\n")
-        part = parser.parsebytes(headers.lstrip()[:2048], headersonly=True)
-        name = printable(str(part.get_param("name", "", "Content-Disposition")))[:100]
+        head, _, data = piece.partition(b"\r\n\r\n")
+        lines = (line.partition(":") for line in head[:2048].decode(errors="replace").splitlines())
+        headers = {name.lower(): printable(value).strip() for name, _, value in lines}
+        about = headers.get("content-disposition", "")
+        name, filename = _parameter("name", about), _parameter("filename", about)
         if name == "payload_json":
             raw = data
-        elif (filename := part.get_filename()) is not None:
-            kind = printable(str(part.get("Content-Type", "")))[:255]
-            files.append(File(name, printable(filename), kind, data))
+        elif filename:
+            files.append(File(name, filename, headers.get("content-type", "")[:255], data))
     if raw is None:
         raise MalformedError("the form has no payload_json")
     return raw, files
+
+
+def _parameter(name: str, header: str) -> str:
+    found = re.search(rf'; ?{name}=(?:"([^"]*)"|([^;" ]+))', header, re.IGNORECASE)
+    return "" if found is None else found[1] or found[2] or ""

@@ -12,6 +12,7 @@ from shardline.connectors.outcomes import Outcomes
 from shardline.connectors.redis_client import open_redis
 from shardline.connectors.tickets import Tickets
 from shardline.interactions.courier import Courier
+from shardline.interactions.directory import Directory
 from shardline.interactions.dispatch import Dispatcher
 from shardline.interactions.settings import InteractionsSettings
 from shardline.interactions.worker import Worker
@@ -24,6 +25,7 @@ from shardline.topics.catalogue import Catalogue
 from shardline.topics.group import GroupReader
 from shardline.topics.producer import Producer
 from shardline.topics.replica import StateReplica, open_replica
+from shardline.topics.tail import Archive, Tail
 
 _LONGEST_FINISH = 4
 
@@ -50,18 +52,23 @@ async def open_interactions(
         notes = Notes(redis, prefix)
         outcomes = Outcomes(chat, notes, Tickets(settings).deadline_ms)
         attendance = Attendance(redis, prefix)
-        dispatcher = Dispatcher(settings, database, replica, producer, notes, attendance)
+        directory, changes = Directory(database), (Catalogue(settings).registry.name, 0)
+        pushed = await enter(Tail(settings, directory.take))
+        async with Archive(settings) as archive:
+            pushed.follow(changes, (await archive.ends([changes]))[changes])
+        dispatcher = Dispatcher(settings, directory, replica, producer, notes, attendance)
         courier = Courier(settings, egress, outcomes, registry.signing_key)
         worker = Worker(settings, dispatcher, courier, outcomes, notes, producer)
         # After the partitions are handed on, so that new invocations do not wait for old ones.
         stack.push_async_callback(worker.finish, _LONGEST_FINISH)
         topic, group = Catalogue(settings).invocations.name, "shardline-interactions"
-        reader = await enter(
-            GroupReader(settings, topic, group, settings.worker_timeout, worker.take)
-        )
+        limits = (settings.worker_timeout, worker.take, settings.interactions_in_hand)
+        reader = await enter(GroupReader(settings, topic, group, *limits))
         metrics.INTERACTION_PARTITIONS.set_function(lambda: len(reader.partitions))
-        failures = (reader.failure, producer.failure, replica.tail.failure)
+        failures = (reader.failure, producer.failure, replica.tail.failure, pushed.failure)
         stores = watch_stores(redis=redis.ping, registry=lambda: registry.application(1))
-        await enter(running(stores, raise_when(worker.failure), *map(raise_when, failures)))
+        await enter(
+            running(stores, directory.run(), raise_when(worker.failure), *map(raise_when, failures))
+        )
         await reader.joined.wait()
         yield reader

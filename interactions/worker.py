@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from shardline.connectors.batching import Batcher
 from shardline.connectors.notes import Notes
 from shardline.connectors.outcomes import Outcome, Outcomes
 from shardline.connectors.tickets import Ticket, Tickets
@@ -19,7 +20,7 @@ from shardline.interactions.settings import InteractionsSettings
 from shardline.schemas.callbacks import Miss
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.ids import now_ms
-from shardline.schemas.invocations import data_of, decode_invocation
+from shardline.schemas.invocations import addressed, data_of, decode_invocation
 from shardline.schemas.limits import COMMIT_BYTES
 from shardline.schemas.records import ACTIVITY, DEAD_LETTER, Activity, DeadLetter, Invocation
 from shardline.telemetry import metrics
@@ -30,6 +31,7 @@ from shardline.topics.producer import Producer, Record, SendError
 log = structlog.get_logger()
 
 _DETAIL_CHARACTERS = 300
+_GATHER_SECONDS = 0.05
 _REPORTED = "reported"
 _REASONS = frozenset(Miss)
 
@@ -39,6 +41,7 @@ class _Case:
     task: Task
     invocation: Invocation
     ticket: Ticket
+    fault: MalformedError | None
     is_first: bool = False
     """No worker had it before, so none has reported it."""
     letters: list[Record] = field(default_factory=list)
@@ -58,13 +61,12 @@ class Worker:
         self._dispatcher, self._courier, self._outcomes = dispatcher, courier, outcomes
         self._notes, self._producer = notes, producer
         self._node = f"{socket.gethostname()}:{os.getpid()}"
-        self._room = asyncio.Semaphore(settings.interactions_in_hand)
+        self._reports = Batcher(self._send_all)
         self._in_hand: set[asyncio.Task[None]] = set()
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    async def take(self, tasks: list[Task]) -> None:
+    def take(self, tasks: list[Task]) -> None:
         for task in tasks:
-            await self._room.acquire()
             running = asyncio.create_task(self._handle(task))
             self._in_hand.add(running)
             running.add_done_callback(self._forget)
@@ -80,35 +82,39 @@ class Worker:
 
     def _forget(self, running: asyncio.Task[None]) -> None:
         self._in_hand.discard(running)
-        self._room.release()
         metrics.INTERACTIONS_IN_HAND.set(len(self._in_hand))
         if not running.cancelled() and (error := running.exception()) and not self.failure.done():
             self.failure.set_result(error)
 
     async def _handle(self, task: Task) -> None:
         written_at = min(task.time, now_ms()) if task.time > 0 else now_ms()
+        invocation: Invocation | None
         try:
-            invocation = decode_invocation(task.value, written_at)
+            invocation, fault = decode_invocation(task.value, written_at), None
         except MalformedError as error:
-            await self._send(self._dead_letter(task, None, error))
+            invocation, fault = addressed(task.value, written_at), error
+        if invocation is None:
+            await self._reports.ask([self._dead_letter(task, None, str(fault))])
         else:
             place = (invocation.application_id, invocation.server_id, invocation.channel_id)
             ticket = Ticket(invocation.id, *place, invocation.time, invocation.type, 0)
-            case = _Case(task, invocation, ticket)
+            case = _Case(task, invocation, ticket, fault)
             ending = await conclude(self._outcomes, ticket, self._deliver(case), self._lifetime_ms)
             if case.is_first or not await self._notes.read(ticket.id, _REPORTED):
-                await self._send(self._activity(ticket, ending), *case.letters)
-                await self._notes.write(ticket.id, _REPORTED, b"1")
+                await self._reports.ask([self._activity(ticket, ending), *case.letters])
+                self._notes.write_soon(ticket.id, _REPORTED, b"1")
         task.finish()
 
     async def _deliver(self, case: _Case) -> Outcome | None:
         task, invocation, ticket = case.task, case.invocation, case.ticket
         left = self._outcomes.seconds_left(ticket)
-        if left <= 0:
+        if left <= 0 and case.fault is None:
             if noted := await self._outcomes.noted(ticket):
                 return noted
             raise MissError(Miss.UNAVAILABLE, f"a worker read it {-left:.1f} s after its deadline")
         try:
+            if case.fault is not None:
+                raise case.fault
             async with asyncio.timeout(left):
                 arrival = Arrival(task.partition, task.offset, invocation, data_of(invocation))
                 delivery = await self._dispatcher.dispatch(arrival)
@@ -120,7 +126,7 @@ class Worker:
         except TimeoutError:
             raise MissError(Miss.UNAVAILABLE, "the platform did not judge it in time") from None
         except MalformedError as error:
-            case.letters.append(self._dead_letter(task, invocation, error))
+            case.letters.append(self._dead_letter(task, invocation, str(error)))
             raise MissError(Miss.MALFORMED, f"the chat service sent it wrongly: {error}") from None
         except MissError:
             raise
@@ -129,10 +135,13 @@ class Worker:
             raise MissError(Miss.UNAVAILABLE, "something went wrong in the platform") from None
         return None
 
-    async def _send(self, *records: Record) -> None:
+    async def _send_all(self, reports: list[list[Record]]) -> list[None]:
+        """No person waits for these, so they are left to gather."""
+        await asyncio.sleep(_GATHER_SECONDS)
         while True:
             with contextlib.suppress(SendError):
-                return await self._producer.send(records)
+                await self._producer.send([record for records in reports for record in records])
+                return [None] * len(reports)
             await asyncio.sleep(1)
 
     def _activity(self, ticket: Ticket, ending: Ending) -> Record:
@@ -156,8 +165,8 @@ class Worker:
         key = b"%d" % ticket.application_id
         return Record(self._catalogue.activity.name, key, ACTIVITY.encode(activity))
 
-    def _dead_letter(self, task: Task, invocation: Invocation | None, error: Exception) -> Record:
-        detail = str(error)[:_DETAIL_CHARACTERS]
+    def _dead_letter(self, task: Task, invocation: Invocation | None, cause: str) -> Record:
+        detail = cause[:_DETAIL_CHARACTERS]
         server_id = invocation.server_id if invocation else None
         log.warning("refused an invocation", detail=detail, server_id=server_id)
         letter = DeadLetter(

@@ -73,7 +73,8 @@ def shown(tx: Transaction, channel: Payload, *, everybody: bool = False) -> Payl
         " WHERE thread_id = ?"
     )
     joined = tx.payloads(sql, channel_id)
-    sent = tx.value("SELECT count(*) FROM messages WHERE channel_id = ?", channel_id)
+    sql = "SELECT count(*) FROM messages WHERE channel_id = ? AND viewer_id IS NULL"
+    sent = tx.value(sql, channel_id)
     return out | {
         "member_ids": [user["id"] for user in joined if everybody or user.get("bot")],
         "member_count": len(joined),

@@ -3,6 +3,8 @@
 import codecs
 from typing import Any
 
+from msgspec.structs import asdict
+
 from shardline.schemas import json_text
 from shardline.schemas.codes import InteractionType
 from shardline.schemas.commits import DIRECT
@@ -117,9 +119,9 @@ DATA: dict[int, Shape] = {
         components=required(many(_submitted, 5)),
     ),
 }
+_ADDRESS = Shape(id=ID, application_id=ID)
 _ENVELOPE = Shape(
-    id=ID,
-    application_id=ID,
+    _ADDRESS,
     channel_id=ID,
     server_id=default(bits, DIRECT),
     user_id=default(bits, 0),
@@ -149,6 +151,17 @@ def decode_invocation(raw: bytes, written_at: int) -> Invocation:
         time=min(fields.get("time", written_at), written_at),
         data=data,
     )
+
+
+def addressed(raw: bytes, written_at: int) -> Invocation | None:
+    """Of one whose envelope is wrong: enough to tell its person, if even that can be read."""
+    try:
+        fields = _ADDRESS(
+            json_text.decode(raw) if raw[:1] != b"\0" else asdict(INVOCATION.decode(raw))
+        )
+    except MalformedError:
+        return None
+    return Invocation(int(fields["id"]), 0, int(fields["application_id"]), 0, 0, 0, written_at, "")
 
 
 def data_of(invocation: Invocation) -> Payload:

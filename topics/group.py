@@ -5,8 +5,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import confluent_kafka
@@ -26,7 +25,7 @@ class _Progress:
     def __init__(self) -> None:
         self.open: deque[int] = deque()
         self.finished: set[int] = set()
-        self.safe = self.committed = 0
+        self.safe = self.committed = self.read = self.done = 0
 
 
 class Task(NamedTuple):
@@ -40,6 +39,7 @@ class Task(NamedTuple):
 
     def finish(self) -> None:
         progress = self.progress
+        progress.done += 1
         progress.finished.add(self.offset)
         while progress.open and progress.open[0] in progress.finished:
             progress.finished.remove(progress.open[0])
@@ -47,7 +47,7 @@ class Task(NamedTuple):
 
 
 class GroupReader:
-    """Polls on a thread, and awaits `take` on the event loop for each batch.
+    """Polls on a thread, and calls `take` on the event loop while few enough tasks are open.
 
     An async context manager. If it ever stops reading, `failure` holds the cause.
     """
@@ -58,7 +58,8 @@ class GroupReader:
         topic: str,
         group: str,
         session_seconds: float,
-        take: Callable[[list[Task]], Awaitable[None]],
+        take: Callable[[list[Task]], None],
+        most_open: int,
     ) -> None:
         self._client = confluent_kafka.Consumer(
             settings.client_config()
@@ -78,7 +79,7 @@ class GroupReader:
                 "error_cb": log_client_error,
             }
         )
-        self._topic, self._take = topic, take
+        self._topic, self._take, self._most_open = topic, take, most_open
         self._loop = asyncio.get_running_loop()
         self._owned: dict[int, _Progress] = {}
         self._closing = threading.Event()
@@ -103,7 +104,9 @@ class GroupReader:
         try:
             client.subscribe([self._topic], self._gain, self._give_up, self._lose)
             while not self._closing.is_set():
-                if (first := client.poll(0.05)) is not None:
+                if self._is_full():
+                    self._closing.wait(0.01)
+                elif (first := client.poll(0.05)) is not None:
                     self._hand_over([first, *client.consume(_BATCH_RECORDS, 0)])
                 if time.monotonic() - committed_at > _COMMIT_SECONDS:
                     committed_at = time.monotonic()
@@ -123,20 +126,18 @@ class GroupReader:
                     raise ShardlineError(f"cannot read {self._topic}: {error.str()}")
                 log_client_error(error)
             elif (progress := self._owned.get(partition)) is not None:
-                value = message.value() or b""
+                value, progress.read = message.value() or b"", progress.read + 1
                 tasks.append(Task(partition, offset, message.timestamp()[1], value, progress))
-        taking = asyncio.run_coroutine_threadsafe(self._open(tasks), self._loop)
-        with contextlib.suppress(CancelledError):
-            while not self._closing.is_set():
-                with contextlib.suppress(TimeoutError):
-                    taking.result(0.1)
-                    return
-        taking.cancel()
+        self._loop.call_soon_threadsafe(self._open, tasks)
 
-    async def _open(self, tasks: list[Task]) -> None:
+    def _open(self, tasks: list[Task]) -> None:
         for task in tasks:
             task.progress.open.append(task.offset)
-        await self._take(tasks)
+        if not self._closing.is_set():
+            self._take(tasks)
+
+    def _is_full(self) -> bool:
+        return sum(each.read - each.done for each in self._owned.values()) >= self._most_open
 
     def _gain(self, _client: object, places: list[TopicPartition]) -> None:
         self._owned = self._owned | {place.partition: _Progress() for place in places}

@@ -34,7 +34,8 @@ async def _enter(call: Call) -> Ticket:
         raise invalid_token("the bot's own token has been reset since")
     if bot.suspended:
         raise no_access("the application is suspended")
-    if ticket.server_id and not (row and row.live):
+    # A later membership is another grant, which this token is no part of.
+    if ticket.server_id and not (row and row.live and (row.joined_at or 0) <= ticket.time):
         raise no_access("the bot is no longer installed in this server")
     call.application = bot
     call.place = call.services.authority.as_replicated(row) if row else None

@@ -17,7 +17,7 @@ from benchmarks.endpoints import Endpoints
 from benchmarks.figures import Spread, spread, total
 from benchmarks.processes import RoleProcess
 from benchmarks.remote import open_remote
-from benchmarks.seeding import seed
+from benchmarks.seeding import round_robin, seed
 from benchmarks.waiting import reached, say, until
 from shardline.registry.sealing import new_key
 from shardline.registry.store import open_registry
@@ -158,7 +158,9 @@ def _judge_outcomes(
 
 
 async def _seed(cluster: Cluster, kinds: list[str], port: int) -> list[Command]:
-    world = await seed(cluster, _SERVERS, [range(_SERVERS)] * len(kinds))
+    world = await seed(
+        cluster, _SERVERS, [range(_SERVERS), *round_robin(len(kinds) - 1, _SERVERS, 2)]
+    )
     ping = definitions.command({"name": "ping", "description": "Pong"})
     closed_port, commands = free_port(), []
     async with open_registry(cluster.registry_settings) as registry:
@@ -167,7 +169,8 @@ async def _seed(cluster: Cluster, kinds: list[str], port: int) -> list[Command]:
             url = f"https://{LOOPBACK}:{closed_port if kind == 'dead' else port}/{kind}/{number}"
             await registry.set_endpoints(bot.id, actor="drill", interactions_url=url)
             made, _ = await registry.commands.upsert(bot.id, 0, ping, actor="drill")
-            commands.append(Command(bot.id, int(made["id"]), world.servers))
+            servers = [server for server in world.servers if server.id in bot.servers]
+            commands.append(Command(bot.id, int(made["id"]), servers))
     return commands
 
 

@@ -6,7 +6,10 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from shardline.api.relay import Relay
 from shardline.connectors.outcomes import Outcomes
+from shardline.registry import lease
+from tests.support.waiting import until
 
 
 def reply(content):
@@ -101,3 +104,27 @@ async def test_a_dead_endpoint_is_rested(platform, offline):
         reasons.append((await platform.outcome(await offline.invoke()))["reason"])
         assert len(reasons) < 20
     assert reasons[:5] == ["endpoint_failed"] * 5
+
+
+@pytest.mark.parametrize("path", ["push", "lease"])
+async def test_a_revocation_stops_an_endpoint_that_the_worker_knows(
+    platform, offline, path, monkeypatch
+):
+    async def handle(_interaction):
+        return reply("here")
+
+    async with offline.endpoint(handle):
+        assert (await platform.outcome(await offline.invoke()))["outcome"] == "answered"
+        if path == "push":
+            monkeypatch.setattr(lease, "changes_since", lambda _, cursor: ([], cursor))
+        else:
+            records = Relay._records
+            unpushed = lambda *given: [r for r in records(*given) if "registry" not in r.topic]  # noqa: E731
+            monkeypatch.setattr(Relay, "_records", unpushed)
+        await platform.revoke(offline.bot, offline.server)
+
+        async def refused():
+            await offline.publish(invocation := offline.invocation())
+            return (await offline.reported(invocation["id"]))[0].reason == "not_installed"
+
+        await until(refused, 20)

@@ -4,8 +4,10 @@ import asyncio
 
 import aiohttp
 import pytest
+from sqlalchemy import update
 
 from shardline.connectors.tickets import PREFIX
+from shardline.registry.tables import INSTALLATIONS
 from shardline.schemas.flags import TEXT_PERMISSIONS, Permission
 from shardline.schemas.records import DEAD_LETTER
 from shardline.streams.worker import Worker
@@ -66,19 +68,21 @@ async def test_a_token_serves_its_own_interaction_only(platform, scene):
     assert "not supported" in (await scene.hook(one, "DELETE")).body["message"]
 
 
-@pytest.mark.parametrize("loss", ["revoked", "suspended", "reset", "expired"])
+@pytest.mark.parametrize("loss", ["revoked", "reinstalled", "suspended", "reset", "expired"])
 async def test_a_token_ends_with_the_bots_standing_or_its_time(platform, scene, loss, monkeypatch):
     got, registry = await scene.use(), platform.registry
     await scene.answer(got, 5)
     if loss == "expired":
         monkeypatch.setattr("shardline.api.gate.now_ms", lambda: scene.invocation(-900_001)["time"])
-    elif loss == "revoked":
-        await registry.revoke(scene.bot.id, scene.server.id, actor="test")
+    elif loss in ("revoked", "reinstalled"):
+        await platform.revoke(scene.bot, scene.server)
+        if loss == "reinstalled":
+            await platform.install(scene.bot, scene.server)
     else:
         take = registry.suspend if loss == "suspended" else registry.reset_token
         await take(scene.bot.id, actor="test")
     answer = await scene.hook(got, "POST", body={"content": "late"})
-    assert answer.code == ((403, 50001) if loss in ("revoked", "suspended") else (401, 50027))
+    assert answer.code == ((401, 50027) if loss in ("reset", "expired") else (403, 50001))
 
 
 async def test_an_ephemeral_reply_reaches_its_person_and_no_other_bot(platform, scene):
@@ -201,7 +205,9 @@ async def test_a_person_without_the_permission_is_refused_before_the_bot_hears(p
     assert heard == [allowed["id"]]
 
 
-async def test_an_unanswered_one_is_missed_and_a_late_answer_is_told_how_late(scene):
+async def test_an_unanswered_one_is_missed_and_a_late_answer_is_told_how_late(platform, scene):
+    long_ago = update(INSTALLATIONS).filter_by(application_id=scene.bot.id).values(joined_at=1)
+    await platform.registry._database.write(lambda db: db.execute(long_ago))
     invocation = scene.invocation(age_ms=57_000)
     await scene.publish(invocation)
     got = await scene.receive(invocation["id"])
@@ -226,12 +232,14 @@ async def test_a_malformed_one_is_kept_with_its_cause_and_missed(platform, scene
     wrong["data"]["options"] = [{"name": "text", "value": 7}]
     await scene.publish(b"{not json")
     await scene.publish(wrong)
+    await scene.publish(in_seconds := scene.invocation(time=1_800_000_000))
     assert (await scene.reported(wrong["id"]))[0].reason == "malformed"
+    assert "time: expected whole milli" in (await scene.reported(in_seconds["id"]))[0].detail
 
     async def letters():
         found = [DEAD_LETTER.decode(r.value) for r in await platform.records(topics.dead_letters)]
         details = {each.detail for each in found if each.topic == topics.invocations.name}
-        return len(details) > 1 and details
+        return len(details) > 2 and details
 
     topics = platform.catalogue
     assert "options.text: expected a string" in await until(letters)

@@ -47,7 +47,7 @@ class Notes:
     async def read(self, id_, name):
         return self.held.get((id_, name), b"") if self.working else None
 
-    async def write(self, id_, name, value):
+    def write_soon(self, id_, name, value):
         self.held.setdefault((id_, name), value)
 
 
