@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import random
 import socket
 import ssl
 import time
@@ -30,9 +31,11 @@ class Endpoints:
         authority.issue_cert(LOOPBACK).configure_cert(self._tls)
         self._posts: Counter[int] = Counter()
         self._warm_from: dict[int, float] = {}
+        self._random = random.Random(0)
         gc.disable()  # a collection here would show as the platform's delay
 
     async def listen(self) -> int:
+        """On one more port. Endpoints on one port share their connections, as on one host."""
         app = web.Application()
         app.router.add_post("/{kind}/{number}", self._serve)
         runner, listener = web.AppRunner(app, access_log=None), socket.create_server((LOOPBACK, 0))
@@ -55,7 +58,7 @@ class Endpoints:
             # It takes 1 to 4.5 s to start, and is shut down again after a while.
             now = time.monotonic()
             if now > self._warm_from.get(number, -_WARM_SECONDS) + _WARM_SECONDS:
-                self._warm_from[number] = now + 1 + number % 8 / 2
+                self._warm_from[number] = now + self._random.uniform(1, 4.5)
             await asyncio.sleep(self._warm_from[number] - now)
         return web.Response(body=_ANSWER, content_type="application/json")
 

@@ -4,12 +4,10 @@ import asyncio
 import ssl
 import zlib
 from collections.abc import Mapping
-from functools import partial
 from http import HTTPStatus
 from typing import Self
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 
@@ -21,7 +19,6 @@ REDIRECTS = 3
 _FOLLOWED = {"GET": (301, 302, 303, 307, 308), "POST": (307, 308)}
 _ADDRESSES_TRIED = 3
 _HEADERS = 64
-_MOST_UNASKED = 4
 _CONTENT_TYPE_CHARACTERS = 256
 _OWN_HEADERS = {"User-Agent": "Shardline", "Accept-Encoding": "identity"}
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -41,21 +38,6 @@ class _Response(aiohttp.ClientResponse):
         """Does nothing once the body is whole, when the connection is back in the pool."""
         if self.connection is not None and self.connection.transport is not None:
             self.connection.transport.abort()
-
-
-class _Handler(ResponseHandler):
-    """aiohttp would queue, without end, the answers that a host sends to an idle connection."""
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if len(self._buffer) > _MOST_UNASKED and self.transport is not None:
-            self.transport.abort()
-
-
-class Connector(aiohttp.TCPConnector):
-    def __init__(self, tls: ssl.SSLContext, idle_seconds: float) -> None:
-        super().__init__(limit=0, keepalive_timeout=idle_seconds, ssl=tls)
-        self._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
 
 
 class Fetcher:

@@ -13,8 +13,9 @@ from aiohttp import web
 
 from shardline.connectors.egress import Failure, FetchError, Order, Reply, Report, bearer
 from shardline.egress.bounds import Bound
+from shardline.egress.connector import Connector
 from shardline.egress.departures import Departures
-from shardline.egress.fetching import Connector, Fetcher
+from shardline.egress.fetching import Fetcher
 from shardline.egress.media import Media
 from shardline.egress.names import Resolver, system_resolver
 from shardline.egress.rules import Rules

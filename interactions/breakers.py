@@ -1,13 +1,18 @@
-"""For each application's endpoint: a bound on open calls, and a circuit breaker. No I/O."""
+"""For each application's endpoint: a bound on its calls, a slow start, and a circuit breaker."""
 
+import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 from shardline.interactions.misses import MissError
 from shardline.schemas.callbacks import Miss
 
+SILENT_CALLS = 8
+"""Calls that may be opened since an endpoint last answered. Each that hangs costs a connection."""
+
+_RELEASE_SECONDS = 0.02
 _MOST_REMEMBERED = 100_000
 _THE_ENDPOINTS_FAULT = (Miss.TIMEOUT, Miss.ENDPOINT_FAILED, Miss.BAD_ANSWER)
 
@@ -15,8 +20,12 @@ _THE_ENDPOINTS_FAULT = (Miss.TIMEOUT, Miss.ENDPOINT_FAILED, Miss.BAD_ANSWER)
 @dataclass(slots=True)
 class _Circuit:
     calls: int = 0
+    """Those that wait included."""
     failures: int = 0
     next_probe: float = 0
+    since_answer: set[object] = field(default_factory=set)
+    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Breakers:
@@ -27,35 +36,58 @@ class Breakers:
         self._rest, self._clock = rest, clock
         self._circuits: OrderedDict[Hashable, _Circuit] = OrderedDict()
 
-    @contextmanager
-    def call(self, endpoint: Hashable) -> Iterator[None]:
+    @asynccontextmanager
+    async def call(self, endpoint: Hashable, seconds: float) -> AsyncIterator[None]:
         """Raises `MissError` if the call may not be made. The block reports a failure with one."""
-        circuit = self._circuits.setdefault(endpoint, _Circuit())
+        circuit, this = self._circuits.setdefault(endpoint, _Circuit()), object()
         self._circuits.move_to_end(endpoint)
         if len(self._circuits) > _MOST_REMEMBERED:
             self._circuits.popitem(last=False)
-        self._admit(circuit)
+        if circuit.calls >= self._most_calls:
+            raise MissError(Miss.BUSY, f"{circuit.calls} invocations wait for the endpoint")
         circuit.calls += 1
         try:
-            yield
-        except MissError as error:
-            if error.reason in _THE_ENDPOINTS_FAULT:
-                circuit.failures += 1
-                if circuit.failures == self._most_failures:
-                    circuit.next_probe = self._clock() + self._rest
-            raise
-        else:
-            circuit.failures = 0
+            await self._wait_turn(circuit, seconds)
+            circuit.since_answer.add(this)
+            try:
+                yield
+            except MissError as error:
+                if error.reason in _THE_ENDPOINTS_FAULT:
+                    circuit.failures += 1
+                    if circuit.failures == self._most_failures:
+                        circuit.next_probe = self._clock() + self._rest
+                raise
+            else:
+                circuit.failures = 0
+                circuit.since_answer.clear()
+            finally:
+                circuit.since_answer.discard(this)
+                circuit.changed.set()
+                circuit.changed.clear()
         finally:
             circuit.calls -= 1
             if not (circuit.calls or circuit.failures):
                 self._circuits.pop(endpoint, None)
 
-    def _admit(self, circuit: _Circuit) -> None:
-        if circuit.calls >= self._most_calls:
-            raise MissError(Miss.BUSY, f"{circuit.calls} calls to the endpoint are unanswered")
-        if circuit.failures >= self._most_failures:
+    async def _wait_turn(self, circuit: _Circuit, seconds: float) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                if self._is_full(circuit):
+                    async with circuit.line:
+                        # One by one: all at once would hold up every other application's.
+                        await asyncio.sleep(_RELEASE_SECONDS)
+                        while self._is_full(circuit):
+                            await circuit.changed.wait()
+        except TimeoutError:
+            raise MissError(Miss.TIMEOUT, "it waited behind calls that got no answer") from None
+        if self._is_open(circuit):
             if self._clock() < circuit.next_probe:
                 detail = f"the endpoint failed {circuit.failures} times in a row, and is rested"
                 raise MissError(Miss.CIRCUIT_OPEN, detail)
             circuit.next_probe = self._clock() + self._rest
+
+    def _is_full(self, circuit: _Circuit) -> bool:
+        return len(circuit.since_answer) >= SILENT_CALLS and not self._is_open(circuit)
+
+    def _is_open(self, circuit: _Circuit) -> bool:
+        return circuit.failures >= self._most_failures

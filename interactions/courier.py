@@ -55,7 +55,7 @@ class Courier:
         application = delivery.application
         url = application.interactions_url or ""
         ticket = ticket._replace(token_generation=application.token_generation)
-        with self._breakers.call((application.id, url)):
+        async with self._breakers.call((application.id, url), self._outcomes.seconds_left(ticket)):
             key = await self._key(ticket, application)
             reply = await self._post(ticket, url, self._tickets.into(delivery.payload, ticket), key)
             if reply.status != HTTPStatus.OK or not reply.body:
@@ -82,13 +82,9 @@ class Courier:
         for last in (False, True):
             left = self._outcomes.seconds_left(ticket)
             try:
-                async with asyncio.timeout(left):
-                    headers = signed_headers(key, body)
-                    reply = await self._egress.post(
-                        url, body, headers, seconds=left + _RETRY_PAUSE, most_bytes=self._most_bytes
-                    )
-            except TimeoutError:
-                raise MissError(Miss.TIMEOUT, "the endpoint did not answer in time") from None
+                reply = await self._egress.post(
+                    url, body, signed_headers(key, body), seconds=left, most_bytes=self._most_bytes
+                )
             except FetchError as error:
                 failure = MissError(_MISS_OF.get(error.failure, Miss.ENDPOINT_FAILED), str(error))
                 passing = error.failure in _WORTH_A_RETRY

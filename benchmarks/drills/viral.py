@@ -39,12 +39,12 @@ class Options:
     rate: float = 200
     """Invocations a second. Half go to the healthy application."""
     seconds: float = 60
-    each: int = 25
-    """Applications of each sick kind. Many, so that their breakers do not hide them all."""
+    each: int = 1
+    """Applications of each sick kind. With many, their breakers hide less."""
     warm_up: float = 30
 
 
-SMALL = Options(rate=40, seconds=2, each=2, warm_up=0)
+SMALL = Options(rate=40, seconds=2, warm_up=0)
 
 
 async def run(options: Options, site: Site, report: Report) -> None:
@@ -58,7 +58,10 @@ async def run(options: Options, site: Site, report: Report) -> None:
         open_chat(cluster) as chat,
         open_remote(site.logs / "endpoints.log", Endpoints, authority) as endpoints,
     ):
-        commands = await _seed(cluster, kinds, await endpoints.call(Endpoints.listen))
+        ports = [
+            free_port() if k == "dead" else await endpoints.call(Endpoints.listen) for k in kinds
+        ]
+        commands = await _seed(cluster, kinds, ports)
         egress = cluster.add("egress", egress_allow_local=True, egress_ca_file=authority)
         for name in egress.settings.keys() & {"kafka", "redis", "database", "sealing_keys"}:
             del egress.settings[name]
@@ -157,16 +160,16 @@ def _judge_outcomes(
     ]
 
 
-async def _seed(cluster: Cluster, kinds: list[str], port: int) -> list[Command]:
+async def _seed(cluster: Cluster, kinds: list[str], ports: list[int]) -> list[Command]:
     world = await seed(
-        cluster, _SERVERS, [range(_SERVERS), *round_robin(len(kinds) - 1, _SERVERS, 2)]
+        cluster, _SERVERS, [range(_SERVERS), *round_robin(len(kinds) - 1, _SERVERS, 4)]
     )
     ping = definitions.command({"name": "ping", "description": "Pong"})
-    closed_port, commands = free_port(), []
+    commands = []
     async with open_registry(cluster.registry_settings) as registry:
         await registry.rotate_keys(actor="drill")
         for number, (bot, kind) in enumerate(zip(world.bots, kinds, strict=True)):
-            url = f"https://{LOOPBACK}:{closed_port if kind == 'dead' else port}/{kind}/{number}"
+            url = f"https://{LOOPBACK}:{ports[number]}/{kind}/{number}"
             await registry.set_endpoints(bot.id, actor="drill", interactions_url=url)
             made, _ = await registry.commands.upsert(bot.id, 0, ping, actor="drill")
             servers = [server for server in world.servers if server.id in bot.servers]

@@ -1,8 +1,9 @@
-from contextlib import ExitStack, suppress
+import asyncio
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from shardline.interactions.breakers import Breakers
+from shardline.interactions.breakers import SILENT_CALLS, Breakers
 from shardline.interactions.misses import MissError
 from shardline.schemas.callbacks import Miss
 
@@ -14,46 +15,59 @@ class Clock:
         return self.now
 
 
-def fail(breakers, endpoint="a", reason=Miss.TIMEOUT):
-    with suppress(MissError), breakers.call(endpoint):
-        raise MissError(reason, "")
+async def fail(breakers, endpoint="a", reason=Miss.TIMEOUT, seconds=30):
+    with suppress(MissError):
+        async with breakers.call(endpoint, seconds):
+            raise MissError(reason, "")
 
 
-def refusal(breakers, endpoint="a"):
+async def refusal(breakers, endpoint="a", seconds=30):
     try:
-        with breakers.call(endpoint):
+        async with breakers.call(endpoint, seconds):
             return None
     except MissError as error:
         return error.reason
 
 
-def test_each_endpoint_has_its_own_bound():
+async def test_each_endpoint_has_its_own_bound():
     breakers = Breakers(2, 5, 1, Clock())
-    with ExitStack() as calls:
+    async with AsyncExitStack() as calls:
         for _ in range(2):
-            calls.enter_context(breakers.call("a"))
-        assert (refusal(breakers), refusal(breakers, "b")) == (Miss.BUSY, None)
-    assert refusal(breakers) is None
+            await calls.enter_async_context(breakers.call("a", 30))
+        assert (await refusal(breakers), await refusal(breakers, "b")) == (Miss.BUSY, None)
+    assert await refusal(breakers) is None
 
 
-def test_failures_in_a_row_open_the_circuit_and_one_probe_closes_it():
+async def test_failures_in_a_row_open_the_circuit_and_one_probe_closes_it():
     breakers = Breakers(9, 2, 1, clock := Clock())
-    fail(breakers)
-    assert refusal(breakers) is None
-    fail(breakers)
-    fail(breakers)
-    assert (refusal(breakers), refusal(breakers, "b")) == (Miss.CIRCUIT_OPEN, None)
+    await fail(breakers)
+    assert await refusal(breakers) is None
+    await fail(breakers)
+    await fail(breakers)
+    assert (await refusal(breakers), await refusal(breakers, "b")) == (Miss.CIRCUIT_OPEN, None)
     clock.now = 1
-    fail(breakers)
-    assert refusal(breakers) == Miss.CIRCUIT_OPEN
+    await fail(breakers)
+    assert await refusal(breakers) == Miss.CIRCUIT_OPEN
     clock.now = 2
-    with breakers.call("a"):
-        assert refusal(breakers) == Miss.CIRCUIT_OPEN
-    assert refusal(breakers) is None
+    async with breakers.call("a", 30):
+        assert await refusal(breakers) == Miss.CIRCUIT_OPEN
+    assert await refusal(breakers) is None
 
 
 @pytest.mark.parametrize("reason", [Miss.UNAVAILABLE, Miss.BUSY])
-def test_the_platforms_own_failures_are_not_held_against_an_endpoint(reason):
+async def test_the_platforms_own_failures_are_not_held_against_an_endpoint(reason):
     breakers = Breakers(9, 1, 1, Clock())
-    fail(breakers, reason=reason)
-    assert refusal(breakers) is None
+    await fail(breakers, reason=reason)
+    assert await refusal(breakers) is None
+
+
+async def test_calls_wait_behind_a_silent_endpoint_until_it_answers_one():
+    breakers = Breakers(99, 5, 1, Clock())
+    async with AsyncExitStack() as calls:
+        for _ in range(SILENT_CALLS - 1):
+            await calls.enter_async_context(breakers.call("a", 30))
+        async with breakers.call("a", 30):
+            waiting = asyncio.gather(*(refusal(breakers) for _ in range(20)))
+            assert await refusal(breakers, seconds=0) == Miss.TIMEOUT
+            assert not waiting.done()
+        assert await waiting == [None] * 20

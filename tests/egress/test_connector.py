@@ -1,0 +1,60 @@
+import asyncio
+import ssl
+
+import aiohttp
+
+from shardline.egress.connector import OPENING_AT_ONCE, Connector
+from tests.support.waiting import until
+
+ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
+
+
+async def test_a_host_that_goes_on_answering_an_idle_connection_is_cut():
+    pooled, cut = asyncio.Event(), asyncio.Event()
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(ANSWER)
+        await pooled.wait()
+        writer.write(ANSWER * 10)
+        await asyncio.gather(reader.read(), return_exceptions=True)
+        writer.close()
+        cut.set()
+
+    async with (
+        await asyncio.start_server(serve, "127.0.0.1", 0) as server,
+        aiohttp.ClientSession(connector=Connector(ssl.create_default_context(), 600)) as http,
+    ):
+        async with http.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/") as answer:
+            assert await answer.read() == b"hi"
+        pooled.set()
+        await asyncio.wait_for(cut.wait(), 30)
+
+
+async def test_calls_to_a_host_that_is_slow_to_connect_wait_and_are_all_made(monkeypatch):
+    opening, connects, create = [], asyncio.Event(), aiohttp.TCPConnector._create_connection
+
+    async def slowly(*given):
+        opening.append(1)
+        await connects.wait()
+        return await create(*given)
+
+    async def serve(reader, writer):
+        while await reader.read(4096):
+            writer.write(ANSWER)
+        writer.close()
+
+    async def call():
+        async with http.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/") as answer:
+            return await answer.read()
+
+    monkeypatch.setattr(aiohttp.TCPConnector, "_create_connection", slowly)
+    async with (
+        await asyncio.start_server(serve, "127.0.0.1", 0) as server,
+        aiohttp.ClientSession(connector=Connector(ssl.create_default_context(), 600)) as http,
+    ):
+        calls = asyncio.gather(*(call() for _ in range(40)))
+        await until(lambda: opening)
+        assert len(opening) == OPENING_AT_ONCE
+        connects.set()
+        assert await calls == [b"hi"] * 40
