@@ -65,6 +65,7 @@ class Chat:
         )
         self._producer.list_topics(self._topic.name, settings.kafka_timeout)
         self._uses: dict[int, Use] = {}
+        self._posts = 0
         self._new_id = itertools.count(Snowflakes().next()).__next__
         gc.disable()  # a collection here would show as the platform's delay
 
@@ -95,6 +96,9 @@ class Chat:
 
     async def waiting(self) -> int:
         return sum(use.settled is None for use in self._uses.values())
+
+    async def posts(self) -> int:
+        return self._posts
 
     def _invoke(self, command: Command, server: Server, due: float) -> int:
         id_, key = self._new_id(), b"%d" % server.id
@@ -129,6 +133,7 @@ class Chat:
         return web.Response(body=told or b'{"code":10062}', status=200 if told else 404)
 
     async def _post(self, request: web.Request) -> web.Response:
+        self._posts += 1
         message = {
             "id": str(self._new_id()),
             "channel_id": request.match_info["channel"],
