@@ -5,7 +5,7 @@ import resource
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -175,6 +175,19 @@ async def open_cluster(site: Site, **settings: object) -> AsyncIterator[Cluster]
         finally:
             for process in cluster.processes:
                 process.kill()
+
+
+@asynccontextmanager
+async def open_stores(site: Site) -> AsyncIterator[Site]:
+    """Starts the stores that are not given, for several clusters to share."""
+    if site.kafka and site.redis and site.postgres:
+        site.logs.mkdir(parents=True, exist_ok=True)
+        yield site
+        return
+    async with open_cluster(site) as owner:
+        kafka, redis_url = str(owner.settings["kafka"]), str(owner.settings["redis"])
+        postgres = owner.postgres.url() if owner.postgres else site.postgres
+        yield replace(site, kafka=kafka, redis=redis_url, postgres=postgres)
 
 
 def _gateway_url(port: int) -> str:

@@ -26,6 +26,10 @@ class Remote(Generic[T]):
         self._process, self._log = process, log
         self._turn = asyncio.Lock()
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     async def call(
         self, method: Callable[Concatenate[T, P], Awaitable[R]], *args: P.args, **kwargs: P.kwargs
     ) -> R:

@@ -1,0 +1,1 @@
+"""Speed measurements. Each module's `LOADS` are what `scripts/bench NAME` can run."""
