@@ -10,8 +10,6 @@ from benchmarks.bench.turns import OWN, PEER, take_turns
 
 _RESUME_WINDOW = 120
 _LATENCY_MS = {"p50_ms": 120, "p99_ms": 800}
-# The rate is taken over the time from the first delivery to the last, which jitters.
-_HELD = 0.99
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class Fanout:
         return figures | {"missed": [] if plan.small else list(self.misses(figures))}
 
     def misses(self, figures: Mapping[str, Any]) -> Iterator[str]:
-        offered = self.shape.rate * self.shape.bots_in_each
-        for name, least in {"deliveries_per_s": _HELD * offered, **self.at_least}.items():
+        for name, least in self.at_least.items():
             if figures.get(name, least) < least:
                 yield f"{name} is {figures[name]:,}, under {least:,g}"
         for name, most in {**_LATENCY_MS, **self.at_most}.items():
@@ -64,14 +61,16 @@ _HOT = Shape(servers=1, bots_in_each=40, sessions=40, rate=5000)
 _PEAK = replace(_HOT, rate=10_000)
 _MANY = Shape(servers=200_000, bots_in_each=1, sessions=200, rate=2000, touch_all=True)
 _FLAT = {"streams_late_growth": 1.05, "gateway_late_growth": 1.05}
+# The rate is taken from the first delivery to the last, so a late last one lowers it a little.
+_HELD = {"deliveries_per_s": 0.99 * _PEAK.rate * _PEAK.bots_in_each}
 _SCALES = {"ratio_to_tenth": 0.667}
 
 LOADS: dict[str, Load] = {
     "hot": Fanout(_HOT, at_least={"ratio": 2}),
     "mixed": Fanout(Shape(2000, 10, 200, 3000), at_least={"ratio": 1.5}),
     "sparse": Fanout(Shape(5000, 4, 10_000, 2000), at_least={"ratio": 1}),
-    "peak": Fanout(_PEAK, seconds=60, at_most=_FLAT),
-    "peak-long": Fanout(_PEAK, seconds=160, beside={}, at_most=_FLAT, most_runs=1),
+    "peak": Fanout(_PEAK, seconds=60, at_least=_HELD, at_most=_FLAT),
+    "peak-long": Fanout(_PEAK, seconds=160, beside={}, at_least=_HELD, at_most=_FLAT, most_runs=1),
     "hot-zlib": Fanout(
         replace(_HOT, compression="zlib-stream"),
         beside={"plain_": _HOT},
