@@ -1,10 +1,11 @@
-"""`shardline run ROLE`: one role in its own process."""
+"""`shardline run ROLE`: one role in its own process, or in several."""
 
 import asyncio
 import gc
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from shardline.egress.settings import EgressSettings
 from shardline.gateway.settings import GatewaySettings
 from shardline.interactions.settings import InteractionsSettings
 from shardline.portal.settings import PortalSettings
+from shardline.runtime.processes import supervise
 from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
 from shardline.sandbox.settings import SandboxSettings
@@ -48,6 +50,8 @@ class ProcessSettings(LogSettings):
     """The port of `/healthz`, `/readyz` and `/metrics`. Keep it away from bots."""
     reuse_port: bool = False
     """Let a new process listen on `port` while the old one drains."""
+    processes: int = Field(1, ge=1, le=256)
+    """Processes that share `port`, for `gateway` and `api`."""
     stop_notice: float = Field(2, ge=0)
     """Seconds between failing `/readyz` and closing `port`, for a load balancer to notice."""
 
@@ -130,12 +134,13 @@ class Role(NamedTuple):
     settings: type[BaseModel]
     open: Callable[[Any], AbstractAsyncContextManager[Started]]
     listens: bool = True
+    multiplies: bool = False
 
 
 ROLES = {
     "streams": Role(StreamsSettings, _streams, listens=False),
-    "gateway": Role(GatewaySettings, _gateway),
-    "api": Role(ApiSettings, _api),
+    "gateway": Role(GatewaySettings, _gateway, multiplies=True),
+    "api": Role(ApiSettings, _api, multiplies=True),
     "interactions": Role(InteractionsSettings, _interactions, listens=False),
     "egress": Role(EgressSettings, _egress),
     "portal": Role(PortalSettings, _portal),
@@ -152,38 +157,70 @@ async def run_role(name: str, config: Path | None, stop: Stop) -> None:
     if role is None:
         raise ShardlineError(f"there is no role {name!r}; the roles are {', '.join(ROLES)}")
     process = load_settings(ProcessSettings, config, known=KNOWN_SETTINGS)
+    if process.processes > 1 and not role.multiplies:
+        raise ShardlineError(
+            f"wrong setting processes: only gateway and api take more than 1, and this is {name}"
+        )
+    if process.processes > 1 and not process.port:
+        raise ShardlineError("wrong setting port: several processes cannot share port 0")
     settings = load_settings(role.settings, config)
     configure_logs(process.log_level, process.log_format)
     allow_open_files()
+    if role.listens:
+        # Only to fail early. Held during the start, it would take bots that it cannot serve.
+        bind(process.host, process.port, shared=process.reuse_port).close()
+    with bind(process.host, process.ops_port) as ops:
+        if process.processes == 1:
+            await _serve(name, process, settings, ops, stop)
+            return
+        jobs = [partial(_serve_one, n, name, process, settings) for n in range(process.processes)]
+        await supervise(name, jobs, ops, stop)
+
+
+async def _serve_one(
+    number: int,
+    name: str,
+    process: ProcessSettings,
+    settings: BaseModel,
+    ops: socket.socket,
+    stop: Stop,
+) -> None:
+    configure_logs(process.log_level, process.log_format)
+    steps = structlog.get_config()["processors"]
+    structlog.configure([lambda _log, _level, line: {**line, "process": number}, *steps])
+    if folder := getattr(settings, "data_dir", None):
+        settings = settings.model_copy(update={"data_dir": folder / f"process-{number}"})
+    await _serve(name, process, settings, ops, stop)
+
+
+async def _serve(
+    name: str, process: ProcessSettings, settings: BaseModel, ops: socket.socket, stop: Stop
+) -> None:
     started: Started | None = None
+    is_alone = process.processes == 1
 
     def why_unready() -> str | None:
         if stop.requested or started is None:
             return "stopping" if stop.requested else "starting"
         return started.why_unready()
 
-    def listen() -> socket.socket:
-        return bind(process.host, process.port, shared=process.reuse_port)
-
     async with AsyncExitStack() as stack:
-        if role.listens:
-            # Only to fail early. Held during the start, it would take bots that it cannot serve.
-            listen().close()
-        ops = web.Application()
-        ops.add_routes(health_routes(why_unready))
-        await stack.enter_async_context(serving(ops, bind(process.host, process.ops_port)))
+        health = web.Application()
+        health.add_routes(health_routes(why_unready))
+        await stack.enter_async_context(serving(health, ops))
         if isinstance(settings, KafkaSettings):
             await asyncio.to_thread(ensure_topics, settings)
-        opened = await stack.enter_async_context(role.open(settings))
+        opened = await stack.enter_async_context(ROLES[name].open(settings))
         site = None
         if opened.app is not None:
-            site = await stack.enter_async_context(serving(opened.app, listen()))
+            listener = bind(process.host, process.port, shared=process.reuse_port or not is_alone)
+            site = await stack.enter_async_context(serving(opened.app, listener))
         started = opened
         # What was made at the start stays, so collections need not walk it.
         gc.freeze()
         # Sessions and lane records live long, and a full collection over them takes seconds.
         gc.set_threshold(20_000, 20, 50)
-        log.info("ready", role=name)
+        log.info("ready" if is_alone else "a process is ready", role=name)
         await stop.wait()
         if site is not None:
             await asyncio.sleep(process.stop_notice)
