@@ -16,6 +16,8 @@ from shardline.schemas.invocations import INTERACTION_EVENT
 
 _BUT_CONTENT = ~Intent.MESSAGE_CONTENT
 
+Mark = tuple[int, int]
+
 
 class Membership(IntEnum):
     """Where a server stands for one session. A server that is not listed is not joined."""
@@ -128,6 +130,21 @@ class Cursor:
         if undeclared:
             return item.redacted(payload, self._bot)
         return item.body if payload is entry.payload else Body(entry.type, payload)
+
+    def take_all(
+        self, source: str, server_id: int, intents: int, marks: tuple[Mark, Mark], count: int
+    ) -> bool:
+        """Number plain entries at once. False, with nothing changed, unless `take` would give
+        each as it is: `marks` are the first's and the last's."""
+        if (
+            self.servers.get(server_id) is not Membership.OPEN
+            or intents & ~self._intents
+            or marks[0] <= self._marks.get(source, (-1, 0))
+        ):
+            return False
+        self._marks[source] = marks[1]
+        self.sequence += count
+        return True
 
     def _applies(self, entry: Entry, standing: Membership | None) -> bool:
         if entry.effect is Effect.EVENT:

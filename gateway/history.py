@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-import structlog
+from msgspec import Struct
 
 from shardline.gateway.cursor import Item
-from shardline.schemas.deliveries import RUN, Recipient
-from shardline.schemas.faults import MalformedError
+from shardline.gateway.records import LaneRecord
 from shardline.topics.tail import Archive, ExpiredError, Fetched, Place
 
-log = structlog.get_logger()
+__all__ = ["SEGMENT_BYTES", "History", "LaneRecord", "Stretch"]
 
 SEGMENT_BYTES = 512 * 1024
 _RECORD_OVERHEAD, _ITEM_OVERHEAD, _RECIPIENT_OVERHEAD = 200, 600, 300
@@ -26,26 +25,13 @@ _STRETCH_ENTRIES = 64
 _FIRST = attrgetter("first")
 
 
-class LaneRecord:
-    __slots__ = ("audiences", "items", "offset")
-
-    def __init__(self, record: Fetched) -> None:
-        self.offset = record.offset
-        self.audiences: Sequence[Sequence[Recipient]] = ()
-        self.items: Sequence[Item] = ()
-        try:
-            run = RUN.decode(record.value or b"")
-        except MalformedError as error:
-            # Every node skips it alike, so sequence numbers still agree.
-            log.error("skipped an unreadable lane record", offset=record.offset, error=str(error))
-            return
-        source = f"{run.source_topic}/{run.source_partition}"
-        self.audiences = run.audiences
-        self.items = [Item(source, entry) for entry in run.entries]
-
-
 Addressed = tuple[Item, int]
 """An entry, and its recipient's generation."""
+
+
+class _Held(Struct, eq=False):
+    offset: int
+    items: Sequence[Item]
 
 
 class Segment:
@@ -56,10 +42,10 @@ class Segment:
         self.size = 0
         self._unread: list[Fetched] = []
         # By record, not by entry, so that the index grows only as the records do.
-        self._by_application: dict[int, dict[LaneRecord, dict[int, int]]] = defaultdict(dict)
+        self._by_application: dict[int, dict[_Held, dict[int, int]]] = defaultdict(dict)
 
     def append(self, record: Fetched) -> int:
-        size = len(record.value or b"") + _RECORD_OVERHEAD
+        size = len(record.value or b"") + len(getattr(record, "outline", b"")) + _RECORD_OVERHEAD
         self._unread.append(record)
         self.end = record.offset + 1
         self.size += size
@@ -85,13 +71,12 @@ class Segment:
         """Gives the bytes by which it grew. Each payload is copied once more when it is sent."""
         grown = 0
         for record in map(LaneRecord, self._unread):
-            grown += sum(len(item.entry.payload) + _ITEM_OVERHEAD for item in record.items)
-            grown += sum(map(len, record.audiences)) * _RECIPIENT_OVERHEAD
-            for number, audience in enumerate(record.audiences):
-                for recipient in audience:
-                    records = self._by_application[recipient.application_id]
-                    records.setdefault(record, {})[number] = recipient.generation
-            record.audiences = ()
+            held = _Held(record.offset, record.items)
+            grown += sum(len(item.entry.payload) + _ITEM_OVERHEAD for item in held.items)
+            grown += sum(map(len, record.recipients)) * _RECIPIENT_OVERHEAD
+            for number, audience in enumerate(record.recipients):
+                for application_id, generation in audience:
+                    self._by_application[application_id].setdefault(held, {})[number] = generation
         self._unread.clear()
         self.size += grown
         return grown

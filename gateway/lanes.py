@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
@@ -12,7 +12,8 @@ import structlog
 
 from shardline.connectors.batching import Batcher
 from shardline.gateway.cursor import Item
-from shardline.gateway.history import History, LaneRecord, Stretch
+from shardline.gateway.history import History, Stretch
+from shardline.gateway.records import LaneRecord, Parcel
 from shardline.gateway.settings import GatewaySettings
 from shardline.schemas.ids import now_ms
 from shardline.telemetry import metrics
@@ -23,14 +24,19 @@ from shardline.topics.tail import Archive, Fetched, Place, ReadError, Tail
 log = structlog.get_logger()
 
 _FLUSH_EVENTS = 256
+_WORTH_A_PARCEL = 8
 
 
 class Reader(Protocol):
     application_id: int
 
     def offer(self, item: Item, generation: int) -> None: ...
+    def offer_parcel(self, parcel: Parcel, generation: int) -> bool: ...
     def flush(self) -> None: ...
     def lose_feed(self) -> None: ...
+
+
+Audience = list[tuple[Reader, int]]
 
 
 class Lane:
@@ -92,18 +98,48 @@ class Lane:
         self._advanced = asyncio.Event()
 
     def _offer(self, record: LaneRecord, waiting: set[Reader]) -> int:
-        live = self._live
+        live, audience_of = self._live, record.audience_of
         audiences = [
-            [(reader, r.generation) for r in audience for reader in live.get(r.application_id, ())]
-            for audience in record.audiences
+            [(reader, generation) for bot, generation in named for reader in live.get(bot, ())]
+            for named in record.recipients
         ]
-        for item in record.items:
-            for reader, generation in audiences[item.entry.audience]:
-                reader.offer(item, generation)
-        waiting.update(reader for audience in audiences for reader, _ in audience)
-        if record.items:
-            metrics.LANE_DELAY.observe(max(0, now_ms() - record.items[0].entry.time) / 1000)
-        return len(record.items)
+        waiting.update([reader for audience in audiences for reader, _ in audience])
+        if len(audience_of) >= len(audiences) + _WORTH_A_PARCEL:
+            audiences = _offer_parcels(record, audiences)
+        if any(audiences):
+            for number, audience in enumerate(map(audiences.__getitem__, audience_of)):
+                if audience:
+                    item = record.item(number)
+                    for reader, generation in audience:
+                        reader.offer(item, generation)
+        if audience_of:
+            metrics.LANE_DELAY.observe(max(0, now_ms() - record.item(0).entry.time) / 1000)
+        return len(audience_of)
+
+
+def _offer_parcels(record: LaneRecord, audiences: list[Audience]) -> list[Audience]:
+    """Serves the readers that get many of its entries, all plain. Gives who is left."""
+    if record.outline is None:
+        return audiences
+    kinds, counts = record.outline.kinds, Counter(record.audience_of)
+    busy = (audiences[number] for number, count in counts.items() if count >= _WORTH_A_PARCEL)
+    named: dict[Reader, dict[int, int]] = {reader: {} for each in busy for reader, _ in each}
+    for number, audience in enumerate(audiences):
+        for reader, generation in audience:
+            if reader in named:
+                named[reader][number] = generation
+    served = set()
+    for reader, generations in named.items():
+        grants = {(kinds[number].server_id, each) for number, each in generations.items()}
+        by_server = dict(grants)
+        if len(by_server) == len(grants) and all(kinds[number].plain for number in generations):
+            served.add(reader)
+            for parcel in record.parcels(tuple(generations)):
+                generation = by_server[parcel.server_id]
+                if not reader.offer_parcel(parcel, generation):
+                    for number in parcel.numbers:
+                        reader.offer(record.item(number), generation)
+    return [[each for each in audience if each[0] not in served] for audience in audiences]
 
 
 class Lanes:

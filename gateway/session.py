@@ -11,8 +11,9 @@ from shardline.gateway.interactions import with_token
 from shardline.gateway.lanes import Lane
 from shardline.gateway.link import WRITE_BYTES, Link
 from shardline.gateway.protocol import INVALID_SESSION
+from shardline.gateway.records import Parcel
 from shardline.gateway.summaries import Confirmed, Summary
-from shardline.gateway.wire import Body
+from shardline.gateway.wire import Bodies, Body
 from shardline.schemas.codes import CloseCode
 from shardline.schemas.deliveries import Effect
 from shardline.schemas.ids import now_ms
@@ -23,6 +24,12 @@ _NEVER_WITHHELD = 2**63
 _EFFORT_PER_TURN = 250
 # Above any live rate, so that a replay ends, and low enough to leave the neighbours their turn.
 _REPLAYED_PER_SECOND = 25_000
+
+
+# Each: the last number, the dispatches, their server, and the generation they were written under.
+_Queue = deque[tuple[int, Body | Bodies, int, int]]
+# An empty deque takes most of a kilobyte, so idle sessions share one.
+_NOTHING: _Queue = deque(maxlen=0)
 
 
 class Session:
@@ -37,6 +44,7 @@ class Session:
         "_live",
         "_queue",
         "_queued_bytes",
+        "_queued_events",
         "_tickets",
         "_told",
         "application_id",
@@ -82,9 +90,8 @@ class Session:
         self._told = has
         self._live = False
         self._effort = 0
-        # Each: the number, the dispatch, its server, and the generation it was written under.
-        self._queue: deque[tuple[int, Body, int, int]] = deque()
-        self._queued_bytes = 0
+        self._queue: _Queue = _NOTHING
+        self._queued_events = self._queued_bytes = 0
         self._draining: asyncio.Task[None] | None = None
 
     @property
@@ -105,14 +112,22 @@ class Session:
                 body = with_token(entry, self.identity, self._tickets) if self._tickets else None
                 if body is None:
                     return
-            self._queue.append((cursor.sequence, body, entry.server_id, generation))
-            self._queued_bytes += len(body.plain)
+            self._enqueue(cursor.sequence, body, entry.server_id, generation)
+
+    def offer_parcel(self, parcel: Parcel, generation: int) -> bool:
+        """False if its entries must be offered one by one."""
+        cursor, (source, server_id, intents, marks, _, bodies) = self._cursor, parcel
+        if cursor.sequence < self._told:
+            return False
+        if not cursor.take_all(source, server_id, intents, marks, bodies.count):
+            return False
+        self._enqueue(cursor.sequence, bodies, server_id, generation)
+        return True
 
     def say(self, event_type: str, payload: bytes) -> None:
         """A dispatch that is not on the lane. It repeats the last number."""
-        body = Body(event_type, payload)
-        self._queue.append((max(self._cursor.sequence, self._told), body, 0, _NEVER_WITHHELD))
-        self._queued_bytes += len(body.plain)
+        last = max(self._cursor.sequence, self._told)
+        self._enqueue(last, Body(event_type, payload), 0, _NEVER_WITHHELD)
         self.flush()
 
     def flush(self) -> None:
@@ -193,16 +208,23 @@ class Session:
     def detach(self) -> None:
         self._live = False
         self.lane.leave(self)
-        self._queue.clear()
-        self._queued_bytes = 0
+        self._queue = _NOTHING
+        self._queued_events = self._queued_bytes = 0
         self._backlog.forget(self)
         if self._draining is not None:
             self._draining.cancel()
 
+    def _enqueue(self, last: int, body: Body | Bodies, server_id: int, generation: int) -> None:
+        if self._queue is _NOTHING:
+            self._queue = deque()
+        self._queue.append((last, body, server_id, generation))
+        self._queued_events += body.count
+        self._queued_bytes += body.size
+
     def _account(self) -> None:
         if not self.link.gone:
             self._behind = bool(self._queue)
-            self._backlog.update(self, len(self._queue), self._queued_bytes, live=self._live)
+            self._backlog.update(self, self._queued_events, self._queued_bytes, live=self._live)
 
     async def _read_stretch(self) -> None:
         cursor = self._cursor
@@ -229,19 +251,24 @@ class Session:
         queue, link = self._queue, self.link
         # Read at the last moment, so that a revocation also stops events that already wait.
         floors = self._floors.get(self.application_id)
-        encode = link.encoder.dispatch
         while queue and link.writable:
-            messages, size, withheld = [], 0, 0
+            messages, size, sent, withheld = [], 0, 0, 0
             while queue and size < WRITE_BYTES:
-                sequence, body, server_id, generation = queue.popleft()
-                size += len(body.plain)
+                last, body, server_id, generation = queue.popleft()
+                size += body.size
                 if floors is not None and generation < floors.get(server_id, 0):
-                    withheld += 1
+                    withheld += body.count
+                    continue
+                if isinstance(body, Body):
+                    messages.append(link.encoder.dispatch(last, body))
                 else:
-                    messages.append(encode(sequence, body))
-                    self._told = sequence
+                    messages.append(link.encoder.dispatch_all(last - body.count + 1, body))
+                sent, self._told = sent + body.count, last
             self._queued_bytes -= size
+            self._queued_events -= sent + withheld
             link.write(b"".join(messages))
-            metrics.DISPATCHES.inc(len(messages))
+            metrics.DISPATCHES.inc(sent)
             if withheld:
                 metrics.DISPATCHES_WITHHELD.inc(withheld)
+        if not queue:
+            self._queue = _NOTHING

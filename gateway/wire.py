@@ -2,8 +2,10 @@
 
 import struct
 import zlib
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Protocol
+from itertools import repeat
+from typing import ClassVar, Protocol
 
 import zstandard
 
@@ -11,7 +13,12 @@ from shardline.schemas import json_text
 
 _TEXT, _BINARY, _CLOSE, _PONG = 0x81, 0x82, 0x88, 0x8A
 _REASON_BYTES = 123
-_SEQUENCE = b'{"op":0,"s":%d,'
+_START = b'{"op":0,"s":'
+_SEQUENCE = _START + b"%d,"
+_KEPT_OPENINGS = _KEPT_PACKED = 4096
+_SMALL_BYTES = 2048
+# A full flush makes it forget. Small tables are much quicker to clear.
+_SMALL_DEFLATER = zlib.compressobj(3, zlib.DEFLATED, -12, 4)
 
 _ZLIB_HEADER = b"\x78\x9c"
 _ZSTD_WINDOW_LOG = 17
@@ -30,17 +37,30 @@ _ZSTD_BODIES = zstandard.ZstdCompressor(
 class Body:
     """A dispatch without its sequence number, shared by every session that gets it."""
 
-    __slots__ = ("deflated", "plain", "zstd")
+    __slots__ = ("deflated", "plain", "size", "zstd")
+    count = 1
 
     def __init__(self, event_type: str, payload: bytes) -> None:
         # `t` stands before `d`, since twilight finds it by the first match in the text.
-        self.plain = b"".join((_type_field(event_type), payload, b"}"))
+        self.plain = b"".join((type_field(event_type), payload, b"}"))
+        self.size = len(self.plain)
         self.deflated: bytes | None = None
         self.zstd: bytes | None = None
 
 
+class Bodies:
+    """Up to a thousand that follow each other, as `Body.plain` has them."""
+
+    __slots__ = ("count", "frames", "plain", "size")
+
+    def __init__(self, plain: list[bytes]) -> None:
+        self.plain, self.count, self.size = plain, len(plain), sum(map(len, plain))
+        self.frames: dict[tuple[type, int], list[bytes]] = {}
+        """By encoder and by the width of the numbers: the messages, with gaps for those."""
+
+
 @lru_cache(maxsize=256)
-def _type_field(event_type: str) -> bytes:
+def type_field(event_type: str) -> bytes:
     return b'"t":%b,"d":' % json_text.encode(event_type)
 
 
@@ -70,65 +90,137 @@ class Encoder(Protocol):
 
     def control(self, payload: bytes) -> bytes: ...
     def dispatch(self, sequence: int, body: Body) -> bytes: ...
+    def dispatch_all(self, first: int, bodies: Bodies) -> bytes: ...
 
 
-class _Plain:
+class _Spliced:
+    """Packs a body once for all sockets. Each socket's own number goes before it, unpacked."""
+
     __slots__ = ()
+    LAST_DIGITS: ClassVar = [b"%03d," % (number % 1000) for number in range(2000)]
+
+    @staticmethod
+    def pack(plain: bytes, /) -> bytes:
+        return plain
+
+    @staticmethod
+    def opening(digits: int, packed_bytes: int) -> bytes:
+        """All that stands before the number."""
+        raise NotImplementedError
+
+    def dispatch_all(self, first: int, bodies: Bodies) -> bytes:
+        """One join, with no Python run for any one message."""
+        count, kind, (thousands, rest) = bodies.count, type(self), divmod(first, 1000)
+        lead, next_lead = b"%d" % thousands, b"%d" % (thousands + (rest + count > 1000))
+        if not thousands or len(lead) != len(next_lead):
+            return b"".join(
+                map(self._one, range(first, first + count), self._frames(bodies, 4)[3::4])
+            )
+        pieces, before = self._frames(bodies, len(lead) + 3), min(count, 1000 - rest)
+        pieces[1::4] = [lead] * before + [next_lead] * (count - before)
+        pieces[2::4] = kind.LAST_DIGITS[rest : rest + count]
+        return b"".join(pieces)
+
+    def _frames(self, bodies: Bodies, digits: int) -> list[bytes]:
+        pieces = bodies.frames.get((type(self), digits))
+        if pieces is None:
+            packed = bodies.plain if type(self) is _Plain else list(map(self.pack, bodies.plain))
+            pieces = bodies.frames[type(self), digits] = [b""] * (4 * bodies.count)
+            pieces[0::4] = map(self.opening, repeat(digits), map(len, packed))
+            pieces[3::4] = packed
+        return pieces
+
+    def _one(self, sequence: int, packed: bytes) -> bytes:
+        number = b"%d" % sequence
+        after = self.LAST_DIGITS[0][3:]
+        return b"".join((self.opening(len(number), len(packed)), number, after, packed))
+
+
+class _Plain(_Spliced):
+    __slots__ = ()
+
+    @staticmethod
+    @lru_cache(maxsize=_KEPT_OPENINGS)
+    def opening(digits: int, packed_bytes: int) -> bytes:
+        return _header(_TEXT, len(_START) + digits + 1 + packed_bytes) + _START
 
     def control(self, payload: bytes) -> bytes:
         return _message(_TEXT, payload)
 
     def dispatch(self, sequence: int, body: Body) -> bytes:
-        return _message(_TEXT, _SEQUENCE % sequence + body.plain)
+        return self._one(sequence, body.plain)
+
+
+def _shared(pack: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+    """An event comes once on each lane, and packing it costs more than all the rest."""
+    recent = lru_cache(maxsize=_KEPT_PACKED)(pack)
+    return lambda plain: (recent if len(plain) <= _SMALL_BYTES else pack)(plain)
 
 
 def _deflate(data: bytes) -> bytes:
     """Blocks that refer to nothing before them, and end with the marker that libraries wait for."""
-    window = min(15, max(9, len(data).bit_length()))  # a small window is much quicker to set up
-    packer = zlib.compressobj(6, zlib.DEFLATED, -window, max(1, window - 7))
-    return packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
+    packer = _SMALL_DEFLATER if len(data) <= _SMALL_BYTES else zlib.compressobj(6, wbits=-15)
+    return packer.compress(data) + packer.flush(zlib.Z_FULL_FLUSH)
 
 
-class _SharedZlib:
+class _SharedZlib(_Spliced):
     __slots__ = ("_opening",)
+    pack = staticmethod(_shared(_deflate))
 
     def __init__(self) -> None:
         self._opening = _ZLIB_HEADER
 
+    @staticmethod
+    @lru_cache(maxsize=_KEPT_OPENINGS)
+    def opening(digits: int, packed_bytes: int) -> bytes:
+        stored = len(_START) + digits + 1
+        block = struct.pack("<BHH", 0, stored, stored ^ 0xFFFF)
+        return _header(_BINARY, len(block) + stored + packed_bytes) + block + _START
+
     def control(self, payload: bytes) -> bytes:
         opening, self._opening = self._opening, b""
-        return _message(_BINARY, opening + _deflate(payload))
+        return _message(_BINARY, opening + self.pack(payload))
 
     def dispatch(self, sequence: int, body: Body) -> bytes:
         if body.deflated is None:
-            body.deflated = _deflate(body.plain)
-        start = _SEQUENCE % sequence
-        stored_block = struct.pack("<BHH", 0, len(start), len(start) ^ 0xFFFF) + start
-        return _message(_BINARY, stored_block + body.deflated)
+            body.deflated = self.pack(body.plain)
+        return self._one(sequence, body.deflated)
 
 
-def _raw_block(data: bytes) -> bytes:
-    return (len(data) << 3).to_bytes(3, "little") + data
+def _raw_header(size: int) -> bytes:
+    return (size << 3).to_bytes(3, "little")
 
 
-class _SharedZstd:
+def _zstd_blocks(data: bytes) -> bytes:
+    packer = _ZSTD_BODIES.compressobj()
+    frame = packer.compress(data) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    return _ZSTD_RESET + frame[zstandard.frame_header_size(frame) :]
+
+
+class _SharedZstd(_Spliced):
     """One endless frame: libraries fail on a second one."""
 
     __slots__ = ("_opening",)
+    LAST_DIGITS: ClassVar = [digits + _ZSTD_PADDING for digits in _Spliced.LAST_DIGITS]
+    pack = staticmethod(_shared(_zstd_blocks))
 
     def __init__(self) -> None:
         self._opening = _ZSTD_HEADER
 
+    @staticmethod
+    @lru_cache(maxsize=_KEPT_OPENINGS)
+    def opening(digits: int, packed_bytes: int) -> bytes:
+        raw = len(_START) + digits + 1 + len(_ZSTD_PADDING)
+        return _header(_BINARY, 3 + raw + packed_bytes) + _raw_header(raw) + _START
+
     def control(self, payload: bytes) -> bytes:
         opening, self._opening = self._opening, b""
-        return _message(_BINARY, opening + _raw_block(payload))
+        return _message(_BINARY, opening + _raw_header(len(payload)) + payload)
 
     def dispatch(self, sequence: int, body: Body) -> bytes:
         if body.zstd is None:
-            packer = _ZSTD_BODIES.compressobj()
-            frame = packer.compress(body.plain) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-            body.zstd = _ZSTD_RESET + frame[zstandard.frame_header_size(frame) :]
-        return _message(_BINARY, _raw_block(_SEQUENCE % sequence + _ZSTD_PADDING) + body.zstd)
+            body.zstd = self.pack(body.plain)
+        return self._one(sequence, body.zstd)
 
 
 class _SessionStream:
@@ -152,11 +244,18 @@ class _SessionStream:
     def dispatch(self, sequence: int, body: Body) -> bytes:
         return self.control(_SEQUENCE % sequence + body.plain)
 
+    def dispatch_all(self, first: int, bodies: Bodies) -> bytes:
+        numbered = enumerate(bodies.plain, first)
+        return b"".join([self.control(_SEQUENCE % number + plain) for number, plain in numbered])
+
+
+_PLAIN = _Plain()
+
 
 def new_encoder(transport: str | None, *, shared: bool) -> Encoder:
     """For one socket. The first message must be a control payload, as HELLO is."""
     if transport is None:
-        return _Plain()
+        return _PLAIN
     if not shared:
         return _SessionStream(transport)
     return _SharedZlib() if transport == "zlib-stream" else _SharedZstd()

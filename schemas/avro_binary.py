@@ -4,17 +4,34 @@ fastavro walks the schema for each value, which was a quarter of a stream worker
 holds what is built from these against it.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 
 @lru_cache(maxsize=1 << 14)
 def long(number: int) -> bytes:
-    rest, out = (number << 1) ^ (number >> 63), bytearray()
+    return _unsigned.__wrapped__((number << 1) ^ (number >> 63))
+
+
+@lru_cache(maxsize=256)
+def _unsigned(rest: int) -> bytes:
+    out = bytearray()
     while rest > 0x7F:
         out.append(rest & 0x7F | 0x80)
         rest >>= 7
     out.append(rest)
     return bytes(out)
+
+
+_LOW_DIGITS = [bytes([2 * number | 0x80]) for number in range(64)]
+
+
+def longs(numbers: Iterable[int]) -> list[bytes]:
+    """For offsets and times, which are never negative, and mostly differ in their last bits."""
+    return [
+        _LOW_DIGITS[number & 63] + _unsigned(number >> 6) if number > 63 else long(number)
+        for number in numbers
+    ]
 
 
 def string(text: str) -> bytes:

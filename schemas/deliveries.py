@@ -66,36 +66,34 @@ class _RunCodec(Codec[Run]):
 
     def encode(self, value: Run) -> bytes:
         out = [self.header, avro.string(value.source_topic), avro.long(value.source_partition)]
-        out.append(avro.array([_audience(recipients) for recipients in value.audiences]))
+        out.append(avro.array([encode_audience(recipients) for recipients in value.audiences]))
         if value.entries:
             out.append(avro.long(len(value.entries)))
         for e in value.entries:
             out += (avro.long(e.offset), avro.long(e.index), avro.long(e.view), avro.long(e.time))
-            out.append(_kind(e.server_id, e.effect, e.type, e.intents, e.audience))
-            out += (avro.long(len(e.payload)), e.payload, _tail(e.session_id, e.part, e.parts))
+            out += (encode_kind(e.server_id, e.effect, e.type, e.intents), avro.long(e.audience))
+            out += (
+                avro.long(len(e.payload)),
+                e.payload,
+                encode_tail(e.session_id, e.part, e.parts),
+            )
         return b"".join((*out, b"\0"))
 
 
-def _audience(recipients: tuple[Recipient, ...]) -> bytes:
+def encode_audience(recipients: tuple[Recipient, ...]) -> bytes:
     return avro.array(
         [avro.long(each.application_id) + avro.long(each.generation) for each in recipients]
     )
 
 
 @lru_cache(maxsize=1 << 14)
-def _kind(server_id: int, effect: Effect, type_: str, intents: int, audience: int) -> bytes:
+def encode_kind(server_id: int, effect: Effect, type_: str, intents: int) -> bytes:
     symbol = avro.long(list(Effect).index(effect))
-    return (
-        avro.long(server_id)
-        + symbol
-        + avro.string(type_)
-        + avro.long(intents)
-        + avro.long(audience)
-    )
+    return avro.long(server_id) + symbol + avro.string(type_) + avro.long(intents)
 
 
 @lru_cache(maxsize=64)
-def _tail(session_id: str | None, part: int, parts: int) -> bytes:
+def encode_tail(session_id: str | None, part: int, parts: int) -> bytes:
     session = avro.long(0) if session_id is None else avro.long(1) + avro.string(session_id)
     return session + avro.long(part) + avro.long(parts)
 

@@ -22,6 +22,9 @@ R = TypeVar("R", bound=Rule)
 _REQUIRED, _OMITTED, _OMITTED_OR_NULL = object(), object(), object()
 _PLAIN_ID = re.compile(r"[1-8][0-9]{0,18}").fullmatch
 """Most ids, and none that is too large."""
+_IN_WIRE_FORM = re.compile(
+    r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{6}\+00:00", re.ASCII
+).fullmatch
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -147,6 +150,7 @@ def many(rule: Rule, most: int | None = None) -> Rule:
             raise misfit.within(str(len(out))) from None
         return out
 
+    vars(check)["each"] = rule
     return check
 
 
@@ -212,6 +216,8 @@ def seconds(value: Any) -> int:
 def timestamp(value: Any) -> str:
     try:
         moment = datetime.fromisoformat(text(value))
+        if _IN_WIRE_FORM(value):
+            return str(value)
         if moment.tzinfo is not None:
             return moment.astimezone(UTC).isoformat(timespec="microseconds")
     except (ValueError, OverflowError, MisfitError):

@@ -2,13 +2,17 @@
 
 - Its limit on a fetch counts compressed bytes, and its limit on records is filled from one
   partition before the next. Ours takes a bounded share of each partition.
+- It fetches again as soon as its records are taken, so the next round's would be few and old. Ours
+  lets them gather at the broker, at the worker's pace.
+- It builds a full record object for each commit, which takes longer than judging it.
 - It moves on without a word when the offset that it wants has expired. Ours tells where it went.
 - Faust has it read uncommitted records, and crashes the app when a commit fails.
 """
 
 import asyncio
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import aiokafka
@@ -19,6 +23,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from shardline.streams.batch import Arrival
+from shardline.streams.pace import Pace
 
 log = structlog.get_logger()
 
@@ -37,6 +42,7 @@ _FETCH_WAIT_MS = 100
 _BUSY_FETCH_WAIT_MS = 10
 # For this long, waiting records hold back every fetch from their broker. aiokafka's is 0.1.
 _HOLD_BACK_SECONDS = 0.05
+_TIMER_SECONDS = 0.001
 
 
 class Share(NamedTuple):
@@ -53,6 +59,8 @@ class Share(NamedTuple):
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):
     logger = FAUST_LOG
+    pace = Pace(0)
+    _rests_until = 0.0
 
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
         consumer = super()._create_worker_consumer(transport)
@@ -62,7 +70,15 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        self._ensure_consumer()._fetcher._prefetch_backoff = _HOLD_BACK_SECONDS
+        fetcher = self._ensure_consumer()._fetcher
+        fetcher._prefetch_backoff = _HOLD_BACK_SECONDS
+        next_actions = fetcher._get_actions_per_node
+
+        def after_the_rest(assignment: Any) -> Any:
+            left = self._rests_until - time.monotonic()
+            return ([], {}, left, False, []) if left > _TIMER_SECONDS else next_actions(assignment)
+
+        fetcher._get_actions_per_node = after_the_rest
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
         try:
@@ -106,7 +122,17 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             taken = {tp.partition: _take_share(fetcher, tp, each) for tp in partitions}
             busy = any(tp in fetcher._records for tp in partitions)
             fetcher._fetch_max_wait_ms = _BUSY_FETCH_WAIT_MS if busy else _FETCH_WAIT_MS
-            return {partition: share for partition, share in taken.items() if share is not None}
+            shares = {partition: share for partition, share in taken.items() if share is not None}
+            self._rest_after(shares.values())
+            return shares
+
+    def _rest_after(self, shares: Collection[Share]) -> None:
+        now, commits = time.monotonic(), sum(len(share.arrivals) for share in shares)
+        pause = self.pace.pause_after(commits, now)
+        if any(share.end < (share.log_end or 0) for share in shares):
+            self._rests_until = 0
+        elif commits and now > self._rests_until - _TIMER_SECONDS:
+            self._rests_until = now + pause
 
 
 def _raise_failed_fetch(fetcher: Any, partitions: list[TP]) -> None:
@@ -122,22 +148,37 @@ def _take_share(fetcher: Any, tp: TP, times: int) -> Share | None:
     state = fetcher._subscriptions.subscription.assignment.state_value(tp)
     if state is None or not state.has_valid_position:
         return None
-    start, waiting, size = state.position, fetcher._records.get(tp), 0
-    arrivals: list[Arrival] = []
-    most_records, most_bytes = times * SHARE_RECORDS, times * SHARE_BYTES
-    while waiting is not None and len(arrivals) < most_records and size < most_bytes:
-        record = waiting.getone()
-        if record is None:
-            _fetch_again(fetcher, tp)
-            break
-        key, value, headers = record.key, record.value or b"", record.headers
-        arrivals.append(Arrival(record.offset, max(record.timestamp or 0, 0), key, value, headers))
-        size += len(key or b"") + len(value)
-        for name, content in headers:
-            size += len(name) + len(content or b"")
+    start, waiting, arrivals = state.position, fetcher._records.get(tp), list[Arrival]()
+    if waiting is not None and not _read(waiting, tp, times, arrivals):
+        _fetch_again(fetcher, tp)
     return Share(
         start, arrivals, state.position, state.highwater if state.lso is None else state.lso
     )
+
+
+def _read(waiting: Any, tp: TP, times: int, arrivals: list[Arrival]) -> bool:
+    """Whether some may be left."""
+    if not (waiting.has_more() and waiting.check_assignment(tp)):
+        return False
+    records, room, most = waiting._partition_records, times * SHARE_BYTES, times * SHARE_RECORDS
+    records._consumer_record = _arrival
+    left = False
+    for arrival in records._records_iterator:
+        arrivals.append(arrival)
+        room -= len(arrival.value) + len(arrival.key or b"")
+        for name, content in arrival.headers:
+            room -= len(name) + len(content or b"")
+        if room <= 0 or len(arrivals) == most:
+            left = True
+            break
+    waiting._update_position()
+    return left
+
+
+def _arrival(_tp: TP, record: Any) -> Arrival:
+    moment = record.timestamp or 0
+    fields = (record.offset, moment if moment > 0 else 0, record.key, record.value or b"")
+    return tuple.__new__(Arrival, (*fields, record.headers))
 
 
 def _fetch_again(fetcher: Any, tp: TP) -> None:

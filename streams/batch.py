@@ -8,17 +8,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
+from msgspec import UNSET
 from rocksdict import Rdict
 
-from shardline.entitlement.audience import Access, Readers
+from shardline.entitlement.audience import Access
+from shardline.schemas import json_text, outlines
 from shardline.schemas.commits import DIRECT, Commit, decode_commit, encode_commit
 from shardline.schemas.faults import MalformedError
+from shardline.schemas.flags import EPHEMERAL_MESSAGE
 from shardline.schemas.limits import COMMIT_BYTES
+from shardline.schemas.messages import read_message
 from shardline.schemas.records import DEAD_LETTER, DeadLetter
 from shardline.schemas.shape import MisfitError
 from shardline.schemas.state import Kind, Origin, Standing, StateEntry, state_key
 from shardline.streams.announcements import Notice
 from shardline.streams.changes import end_timeouts
+from shardline.streams.courses import Course, Routes, route
 from shardline.streams.judge import Verdict, doubt, edited, judge, judge_direct
 from shardline.streams.refusals import (
     Reason,
@@ -27,7 +32,8 @@ from shardline.streams.refusals import (
     may_change_state,
     reason_for,
 )
-from shardline.streams.runs import Routes, Runs, route
+from shardline.streams.runs import PART_BYTES, Runs
+from shardline.streams.shortcuts import LoadedServer, Shortcuts, redacted
 from shardline.telemetry import metrics
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.lanes import partition_of
@@ -43,7 +49,6 @@ _DOUBT = "SHARDLINE_DOUBT"
 """Tells a server's partition that a commit of that server was unreadable on another."""
 
 _DETAIL_CHARACTERS = 1000
-_KEPT_ROUTES = 256
 
 
 class Arrival(NamedTuple):
@@ -54,33 +59,16 @@ class Arrival(NamedTuple):
     headers: Sequence[tuple[str, bytes]] = ()
 
 
-class LoadedServer:
-    """One version of a server, with what has been worked out about it."""
-
-    def __init__(self, access: Access) -> None:
-        state = access.state
-        self.access = access
-        self.id = state.id
-        self.size = state.size
-        timeouts = (member.timed_out_until for member in state.members.values())
-        self.next_timeout_end = min(filter(None, timeouts), default=None)
-        self._routes: dict[tuple[Readers, int | None], Routes] = {}
-
-    def routes(self, readers: Readers, spread: int | None, lanes: int) -> Routes:
-        found = self._routes.get((readers, spread))
-        if found is None:
-            if len(self._routes) >= _KEPT_ROUTES:
-                self._routes.clear()
-            installations = self.access.state.installations
-            found = route(readers, self.id, installations, lanes, spread)
-            self._routes[readers, spread] = found
-        return found
-
-
 class Batch:
     def __init__(
-        self, catalogue: Catalogue, partition: int, db: Rdict, cache: ServerCache[LoadedServer]
+        self,
+        catalogue: Catalogue,
+        partition: int,
+        db: Rdict,
+        cache: ServerCache[LoadedServer],
+        shortcuts: ServerCache[Shortcuts] | None = None,
     ) -> None:
+        self._shortcuts = shortcuts
         self._catalogue = catalogue
         self._partition = partition
         self._db = db
@@ -100,12 +88,14 @@ class Batch:
     def output(self) -> list[Record]:
         """Lane records, forwarded commits and dead letters."""
         records = []
-        for lane, value in self._runs.records():
+        for lane, value, outline in self._runs.packed():
             topic, partition = self._catalogue.place_of(lane)
-            records.append(Record(topic, None, value, partition))
+            records.append(Record(topic, None, value, partition, ((outlines.HEADER, outline),)))
         return records + self._others
 
     def take(self, arrival: Arrival) -> None:
+        if not arrival.headers and self._took_shortcut(arrival):
+            return
         self._offset, self._index, self._time = arrival.offset, 0, arrival.time
         try:
             commit = decode_commit(arrival.value)
@@ -126,6 +116,37 @@ class Batch:
             self._doubt_known(commit.server_id, withhold=commit.data.get("withhold") is not False)
         else:
             self._in_server(arrival, commit, forwarded=origin is not None)
+
+    def _took_shortcut(self, arrival: Arrival) -> bool:
+        """For an ordinary message, all that the rest of `take` would do, in a fifth of the time."""
+        cache = self._shortcuts
+        if cache is None or (read := read_message(arrival.value)) is None:
+            return False
+        server_id, message = read
+        known = cache.get(server_id)
+        if known is None:
+            home = partition_of(b"%d" % server_id, self._catalogue.commits.partitions)
+            known = Shortcuts(server_id, home)
+        if known.partition != self._partition or message.flags & EPHEMERAL_MESSAGE:
+            return False
+        way = known.ways.get(message.channel_id)
+        if way is None:
+            way = known.learn(self._server(server_id), message.channel_id, self._lanes)
+            if way is None:
+                return False
+            cache.put(known)
+        if message.guild_id not in (UNSET, known.id_text):
+            return False
+        message.guild_id = known.id_text
+        whole = json_text.encode(message)
+        bare = b"" if way.redacted is None else redacted(message, way)
+        if bare is None or len(whole) > PART_BYTES:
+            return False
+        if way.whole is not None:
+            self._runs.put(way.whole, (arrival.offset, 0, arrival.time, whole))
+        if way.redacted is not None:
+            self._runs.put(way.redacted, (arrival.offset, 0, arrival.time, bare))
+        return True
 
     def _in_server(self, arrival: Arrival, commit: Commit, *, forwarded: bool) -> None:
         server = self._server(commit.server_id)
@@ -199,15 +220,23 @@ class Batch:
     def _apply(self, server: LoadedServer, verdict: Verdict) -> LoadedServer:
         if verdict.changes:
             server = self.servers[server.id] = LoadedServer(verdict.access)
+            if self._shortcuts is not None:
+                self._shortcuts.forget(server.id)
             for (kind, id_), body in verdict.changes.items():
                 entry = StateEntry.of(server.id, kind, id_, self._offset, body)
                 self.changes[entry.key] = entry
         for notice in verdict.notices:
             routes = [server.routes(v.readers, notice.spread, self._lanes) for v in notice.views]
-            self._emit(server.id, notice, routes)
+            self._emit(server.id, notice, routes, server.courses(notice, self._lanes))
         return server
 
-    def _emit(self, server_id: int, notice: Notice, routes: list[Routes]) -> None:
+    def _emit(
+        self,
+        server_id: int,
+        notice: Notice,
+        routes: list[Routes],
+        courses: list[Course] | None = None,
+    ) -> None:
         self._runs.add(
             notice,
             routes,
@@ -215,6 +244,7 @@ class Batch:
             offset=self._offset,
             index=self._index,
             time=self._time,
+            courses=courses,
         )
         self._index += 1
 

@@ -32,6 +32,7 @@ from shardline.streams import table
 from shardline.streams.aiokafka_internals import FAUST_LOG, ConsumerThread, Share
 from shardline.streams.assignment import Member, assign, claimants
 from shardline.streams.batch import Arrival
+from shardline.streams.pace import Pace
 from shardline.streams.progress import Progress
 from shardline.streams.settings import StreamsSettings
 from shardline.streams.worker import Worker
@@ -39,8 +40,6 @@ from shardline.topics.catalogue import Catalogue
 from shardline.topics.tail import Fetched
 
 log = structlog.get_logger()
-
-_PACE_SECONDS = 0.02
 
 
 class Round(Message):
@@ -109,7 +108,6 @@ class BatchingConsumer(driver.Consumer):
         self.working = asyncio.Event()
         """Set while this worker has its partitions, restored and positioned."""
         self.progress = Progress({})
-        self._round_began = 0.0
         self._stored: dict[TP, int] = {}
         # The numbers of the last assignment that was given, and of the last that was recovered.
         self._given: int | None = None
@@ -230,15 +228,9 @@ class BatchingConsumer(driver.Consumer):
             return
         progress.begin(shares, self.worker.safe_offsets())
         arrivals = {number: share.arrivals for number, share in shares.items() if share.arrivals}
-        began, before = self.loop.time(), self._round_began
-        self._round_began = began
         done = not arrivals or await self._run_round(arrivals, assignment)
         if done and assignment == self.assignment_number:
             progress.finish(shares)
-        # A round costs Kafka and every gateway much the same whatever it carries, so when rounds
-        # follow closely, commits are left to gather. A quiet worker never waits.
-        if began - before < 2 * _PACE_SECONDS:
-            await asyncio.sleep(began + _PACE_SECONDS - self.loop.time())
 
     async def _run_round(self, arrivals: dict[int, list[Arrival]], assignment: int) -> bool:
         tp = TP(self.commits_topic, next(iter(arrivals)))
@@ -303,6 +295,7 @@ def attach(
     consumer = app.consumer
     assert isinstance(consumer, BatchingConsumer)
     consumer.worker, consumer.commits_topic = worker, Catalogue(settings).commits.name
+    consumer._thread.pace = Pace(settings.longest_pause)
     cast(Assignor, app.assignor).settings = settings
     state.rocks.in_use = worker.owns
     return consumer

@@ -1,59 +1,45 @@
-"""Packing a batch's events into lane records."""
+"""Packing a batch's events into lane records, by columns: no step is paid per entry and lane."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
 
-from shardline.entitlement.audience import Readers
-from shardline.schemas import json_text
-from shardline.schemas.deliveries import RUN, Entry, Recipient, Run
+from msgspec import Raw
+
+from shardline.schemas import avro_binary as avro
+from shardline.schemas import json_text, outlines
+from shardline.schemas.deliveries import RUN
 from shardline.schemas.limits import RECORD_BYTES
-from shardline.schemas.state import Installation
 from shardline.streams.announcements import SILENT, Notice
-from shardline.topics.lanes import lane_of_server
+from shardline.streams.courses import Course, Routes, Strand, course_of, route
+
+__all__ = ["PART_BYTES", "Routes", "Runs", "route"]
 
 PART_BYTES = 512 * 1024
 """A longer payload travels in parts of this size."""
 
-# Upper bounds on what Avro adds, so that a record's size is known without encoding it.
-_RUN_BYTES, _ENTRY_BYTES, _RECIPIENT_BYTES = 1024, 256, 20
-
-Routes: TypeAlias = list[tuple[int, tuple[Recipient, ...]]]
-"""Each lane that some readers are on, with those readers."""
-
-
-def route(
-    readers: Readers,
-    server_id: int,
-    installations: Mapping[int, Installation],
-    lanes: int,
-    spread: int | None = None,
-) -> Routes:
-    by_lane: dict[int, list[Recipient]] = defaultdict(list)
-    for bot in readers:
-        installation = installations.get(bot) or Installation(bot)
-        spreads = installation.spreads if spread is None else (spread,)
-        for lane in {lane_of_server(bot, server_id, each, lanes) for each in spreads}:
-            by_lane[lane].append(Recipient(bot, installation.generation))
-    return [(lane, tuple(recipients)) for lane, recipients in by_lane.items()]
+# Upper bounds on what Avro and the outline add, so that a record's size is known beforehand.
+_RUN_BYTES, _ENTRY_BYTES = 1024, 320
+_STRETCH_BYTES = 64 * 1024
+_PIECES = 7
 
 
-class _OpenRun:
+class _Record:
+    __slots__ = ("courses", "events", "kinds", "numbers", "size")
+
     def __init__(self) -> None:
-        self.audiences: dict[tuple[Recipient, ...], int] = {}
-        self.entries: list[Entry] = []
+        self.numbers: dict[Strand, int] = {}
+        self.courses: list[Course] = []
+        self.events: list[int] = []
+        self.kinds: list[int] = []
         self.size = _RUN_BYTES
-        # Routes are kept, so the same tuple comes again and again, and hashing one is slow.
-        self._by_identity: dict[int, tuple[int, tuple[Recipient, ...]]] = {}
 
-    def number_of(self, recipients: tuple[Recipient, ...]) -> int:
-        known = self._by_identity.get(id(recipients))
-        if known is None:
-            if recipients not in self.audiences:
-                self.audiences[recipients] = len(self.audiences)
-                self.size += len(recipients) * _RECIPIENT_BYTES
-            known = self._by_identity[id(recipients)] = (self.audiences[recipients], recipients)
-        return known[0]
+
+class Packed(NamedTuple):
+    lane: int
+    value: bytes
+    outline: bytes
 
 
 class Runs:
@@ -61,7 +47,11 @@ class Runs:
 
     def __init__(self, source_topic: str, source_partition: int) -> None:
         self._source = (source_topic, source_partition)
-        self._lanes: dict[int, list[_OpenRun]] = {}
+        self._events: list[tuple[int, int, int, bytes]] = []
+        self._lanes: dict[int, list[_Record]] = defaultdict(lambda: [_Record()])
+        # The stretch of events, all on one course, that has not been given to the lanes yet.
+        self._course: Course | None = None
+        self._first = self._size = 0
         self.payload_bytes = 0
 
     def add(
@@ -73,47 +63,99 @@ class Runs:
         offset: int,
         index: int,
         time: int,
+        courses: list[Course] | None = None,
     ) -> None:
-        """`routes` has one item for each of the notice's views."""
+        """`routes` has one item for each of the notice's views, as has `courses`, if known."""
         for number, (view, lanes) in enumerate(zip(notice.views, routes, strict=True)):
             payload = b"" if view.payload is SILENT else json_text.encode(view.payload)
             pieces = [payload] if len(payload) <= PART_BYTES else _cut(payload)
             for part, piece in enumerate(pieces):
-                for lane, recipients in lanes:
-                    run = self._with_room(lane, len(piece), recipients)
-                    run.entries.append(
-                        Entry(
-                            offset,
-                            index,
-                            number,
-                            time,
-                            server_id,
-                            notice.effect,
-                            notice.type,
-                            view.intents,
-                            run.number_of(recipients),
-                            piece,
-                            notice.session_id,
-                            part,
-                            len(pieces),
-                        )
-                    )
+                if courses is None or len(pieces) > 1:
+                    course = course_of(notice, number, lanes, server_id, part, len(pieces))
+                else:
+                    course = courses[number]
+                self.put(course, (offset, index, time, piece))
 
-    def _with_room(self, lane: int, payload: int, recipients: tuple[Recipient, ...]) -> _OpenRun:
-        runs = self._lanes.setdefault(lane, [])
-        entry, audience = payload + _ENTRY_BYTES, len(recipients) * _RECIPIENT_BYTES
-        if not runs or runs[-1].size + entry + audience > RECORD_BYTES:
-            runs.append(_OpenRun())
-        run = runs[-1]
-        self.payload_bytes += payload
-        run.size += entry
-        return run
+    def put(self, course: Course, event: tuple[int, int, int, bytes]) -> None:
+        """An event is its offset, its index, its time and a payload of at most `PART_BYTES`."""
+        if course is not self._course:
+            self._hand_out()
+            self._course = course
+        self._events.append(event)
+        size = len(event[3]) + _ENTRY_BYTES
+        self._size += size
+        self.payload_bytes += size * len(course.strands)
+        if self._size > _STRETCH_BYTES:
+            self._hand_out()
 
     def records(self) -> Iterator[tuple[int, bytes]]:
         """Each record with its lane, in the order in which that lane must get them."""
-        for lane, runs in self._lanes.items():
-            for run in runs:
-                yield lane, RUN.encode(Run(*self._source, list(run.audiences), run.entries))
+        return ((lane, value) for lane, value, _ in self.packed())
+
+    def packed(self) -> Iterator[Packed]:
+        """The same, with their outlines."""
+        self._hand_out()
+        if not self._lanes:
+            return
+        offsets, indexes, times, payloads = zip(*self._events, strict=True)
+        places = list(map(bytes.__add__, avro.longs(offsets), map(avro.long, indexes)))
+        lengths = map(avro.long, map(len, payloads))
+        columns = (places, avro.longs(times), lengths, offsets, indexes, times, payloads)
+        rows = list(zip(*columns, strict=True))
+        start = RUN.header + avro.string(self._source[0]) + avro.long(self._source[1])
+        # The lanes of one busy server carry the same entries, for other audiences.
+        done: dict[int, tuple[_Record, bytes, Raw]] = {}
+        for lane, records in self._lanes.items():
+            for record in records:
+                if not record.events:
+                    continue
+                known = done.get(record.events[0])
+                if known is None or _layout(known[0]) != _layout(record):
+                    known = done[record.events[0]] = (record, *_entries(record, rows))
+                audiences = avro.array([strand.audience for strand in record.numbers])
+                head = start + audiences + avro.long(len(record.events))
+                kinds = [strand.outline for strand in record.numbers]
+                outline = outlines.encode((*self._source, len(head), kinds, known[2]))
+                yield Packed(lane, head + known[1], outline)
+
+    def _hand_out(self) -> None:
+        course, first, end, size = self._course, self._first, len(self._events), self._size
+        if course is None or first == end:
+            return
+        self._first, self._size = end, 0
+        for strand in course.strands:
+            records, named = self._lanes[strand.lane], len(strand.audience) + len(strand.outline)
+            record = records[-1]
+            if record.size + size + named > RECORD_BYTES:
+                records.append(record := _Record())
+            number = record.numbers.get(strand)
+            if number is None:
+                number = record.numbers[strand] = len(record.courses)
+                record.courses.append(course)
+                record.size += named
+            record.size += size
+            record.events += range(first, end)
+            record.kinds += [number] * (end - first)
+
+
+def _layout(record: _Record) -> object:
+    return record.events, record.kinds, record.courses
+
+
+def _entries(
+    record: _Record, rows: list[tuple[bytes, bytes, bytes, int, int, int, bytes]]
+) -> tuple[bytes, Raw]:
+    """The Avro of the entries, and their columns in the outline."""
+    chosen = zip(*map(rows.__getitem__, record.events), strict=True)
+    places, moments, lengths, offsets, indexes, times, payloads = chosen
+    shared = [(c.view, c.kind + avro.long(n), c.tail) for n, c in enumerate(record.courses)]
+    views, kinds, tails = zip(*map(shared.__getitem__, record.kinds), strict=True)
+    pieces = [b"\0"] * (_PIECES * len(places) + 1)
+    for at, column in enumerate((places, views, moments, kinds, lengths, payloads, tails)):
+        pieces[at:-1:_PIECES] = column
+    ends = list(accumulate(map(len, pieces)))
+    columns = (record.kinds, offsets, indexes, times, ends[4::_PIECES], ends[5::_PIECES])
+    return b"".join(pieces), Raw(outlines.encode(columns))
 
 
 def _cut(payload: bytes) -> list[bytes]:

@@ -12,7 +12,11 @@ class StreamsSettings(KafkaSettings):
     data_dir: Path
     """Where RocksDB keeps its files. Each process needs a folder of its own."""
     cached_entries: int = Field(500_000, ge=1)
-    """Roles, channels, members and installations that a worker keeps decoded in memory."""
+    """Roles, channels, members and installations that a worker keeps decoded in memory. It keeps
+    as many routes, one for each channel and lane."""
+    longest_pause: float = Field(0.08, ge=0, le=1)
+    """Seconds for which a worker lets commits gather, from 1,000 a second. Below 50 it never
+    waits. Less gives lower latency for more CPU."""
     worker_timeout: float = Field(6, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
     own_partitions: tuple[int, ...] | None = None

@@ -1,17 +1,20 @@
 """The order in which a batch's records reach Kafka, so that a crash anywhere loses nothing."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import structlog
 from rocksdict import Rdict
 
 from shardline.schemas.state import STATE
 from shardline.streams import table
-from shardline.streams.batch import Arrival, Batch, LoadedServer
+from shardline.streams.batch import Arrival, Batch
 from shardline.streams.journal import read_journal, spent_parts, write_journal
 from shardline.streams.settings import StreamsSettings
+from shardline.streams.shortcuts import LoadedServer, Shortcuts
 from shardline.telemetry import metrics
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.producer import Producer, Record
@@ -23,6 +26,7 @@ log = structlog.get_logger()
 BATCH_OUTPUT_BYTES = 8 * 1024 * 1024
 _READ_BYTES = 4 * 1024 * 1024
 _TAKES_PER_TURN = 200
+_OFFSET = attrgetter("offset")
 
 Values = dict[bytes, bytes | None]
 
@@ -56,6 +60,7 @@ class Worker:
         self._open_db = open_db
         self._owned: dict[int, _Owned] = {}
         self._cache = ServerCache[LoadedServer](settings.cached_entries)
+        self._shortcuts = ServerCache[Shortcuts](settings.cached_entries)
         self._turn = asyncio.Lock()
 
     def owns(self, partition: int) -> bool:
@@ -71,6 +76,7 @@ class Worker:
             offsets = self.safe_offsets()
             self._owned = {}
             self._cache = ServerCache(self._settings.cached_entries)
+            self._shortcuts = ServerCache(self._settings.cached_entries)
             return offsets
 
     async def process(self, arrivals: Mapping[int, Sequence[Arrival]]) -> None:
@@ -87,10 +93,10 @@ class Worker:
         batches = {}
         for partition, commits in arrivals.items():
             owned = self._owned[partition]
-            fresh = [arrival for arrival in commits if arrival.offset > owned.done]
+            fresh = commits[bisect_right(commits, owned.done, key=_OFFSET) :]
             if not fresh:
                 continue
-            batch = Batch(self._catalogue, partition, owned.db, self._cache)
+            batch = Batch(self._catalogue, partition, owned.db, self._cache, self._shortcuts)
             for count, arrival in enumerate(fresh, 1):
                 batch.take(arrival)
                 # A request of a hundred bytes can call for a GUILD_CREATE of a megabyte.

@@ -13,6 +13,7 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from shardline.schemas import outlines
 from shardline.schemas.faults import ShardlineError
 from shardline.topics.producer import log_client_error
 from shardline.topics.settings import KafkaSettings
@@ -45,6 +46,12 @@ class Fetched(NamedTuple):
     value: bytes | None
 
 
+class Outlined(Fetched):
+    """A lane record that has its outline."""
+
+    outline: bytes
+
+
 def _consumer(settings: KafkaSettings, **extra: Any) -> confluent_kafka.Consumer:
     return confluent_kafka.Consumer(
         settings.client_config()
@@ -66,7 +73,13 @@ def _consumer(settings: KafkaSettings, **extra: Any) -> confluent_kafka.Consumer
 
 
 def _fetched(message: Message) -> Fetched:
-    return Fetched(message.offset() or 0, message.key(), message.value())
+    fields = (message.offset() or 0, message.key(), message.value())
+    outline = dict(message.headers() or ()).get(outlines.HEADER)
+    if not isinstance(outline, bytes):
+        return Fetched(*fields)
+    record = Outlined(*fields)
+    record.outline = outline
+    return record
 
 
 def _is_expiry(error: KafkaError) -> bool:

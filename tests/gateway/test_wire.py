@@ -5,7 +5,7 @@ import zlib
 import pytest
 import zstandard
 
-from shardline.gateway.wire import Body, close_frame, new_encoder
+from shardline.gateway.wire import Bodies, Body, close_frame, new_encoder
 
 
 def unframe(message):
@@ -45,6 +45,22 @@ def test_each_message_decodes_alone_in_one_stream(transport, shared):
             ]
             if number % 3 == 0:
                 assert unpack(unframe(encoder.control(b'{"op":11}'))) == b'{"op":11}'
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("transport", [None, "zlib-stream", "zstd-stream"])
+def test_many_dispatches_at_once_are_the_same_bytes_as_one_by_one(transport, shared):
+    """The sizes straddle the limit of a short frame, and the numbers gain digits on the way."""
+    rng = random.Random(6)
+    texts = [rng.randbytes(size).hex() for size in (*range(25, 130), 3000)]
+    each = [Body("TYPING_START", json.dumps(text).encode()) for text in texts]
+    bodies, count = Bodies([body.plain for body in each]), len(each)
+    together, alone = (new_encoder(transport, shared=shared) for _ in range(2))
+    assert together.control(b"{}") == alone.control(b"{}")
+    edges = (1000, 2000, 10_000, 57_000, 1_000_000)
+    for first in (1, *(edge - back for edge in edges for back in (count, count - 1, 40, 1, 0))):
+        wanted = b"".join(alone.dispatch(number, body) for number, body in enumerate(each, first))
+        assert together.dispatch_all(first, bodies) == wanted, first
 
 
 def test_a_close_reason_is_cut_between_characters():

@@ -257,15 +257,16 @@ class Simulation:
             self.seen["journal part"] += record.key is not None and record.key[:7] == b"0/part/"
 
 
-async def undisturbed(settings, commits):
+async def undisturbed(settings, commits, name):
     """The logs that one worker writes for these commits, in one batch and without a crash."""
     logs = Logs()
 
     async def send(_process, records):
         for record in records:
-            logs.append((record.topic, max(record.partition, 0)), record.key, record.value)
+            place = (record.topic, max(record.partition, 0))
+            logs.append(place, record.key, record.value, headers=record.headers)
 
-    process = Process(settings, settings.data_dir / "undisturbed", logs, send)
+    process = Process(settings, settings.data_dir / name, logs, send)
     try:
         await process.worker.process(
             {p: [Arrival(*record) for record in records] for p, records in enumerate(commits)}

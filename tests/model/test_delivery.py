@@ -24,8 +24,9 @@ from shardline.streams import journal, runs, worker
 from shardline.streams.settings import StreamsSettings
 from shardline.topics.tail import Fetched
 from tests.model.evidence import ViolationError, check_lanes, check_session, histories, require
+from tests.model.quick_paths import check_outlines, check_shortcut, read_live
 from tests.model.scenario import Scenario
-from tests.model.simulation import Simulation, undisturbed
+from tests.model.simulation import Simulation
 
 USUAL_CASES = 70
 CASES = int(os.environ.get("MODEL_CASES", USUAL_CASES))
@@ -68,6 +69,9 @@ MUST_REACH = [
     "overtaken by an install",
     "event split over records",
     "rebuilt cursor",
+    "shortcut",
+    "parcel taken",
+    "parcel opened",
     "redaction",
     "hidden channel",
     "hidden quote",
@@ -128,6 +132,8 @@ def check_sessions(simulation, lanes, moments, homes):
         require(numbers == list(range(2, len(frames) + 2)), "numbers count up", numbers.__repr__)
         again = read(session, start, decoded[place], sometimes)
         require(again == frames, "a rebuilt cursor gives the same numbers", session.__repr__)
+        live = read_live(session, start, lanes[place], seen)
+        require(live == frames, "parcels give the same frames", session.__repr__)
         parsed = [json.loads(b"{" + plain[plain.index(b'"t"') :]) for _, plain in frames]
         check_session(
             session,
@@ -165,7 +171,7 @@ def entries(pairs):
 
 
 async def check_state(simulation):
-    calm = await undisturbed(simulation.settings, simulation.commits)
+    calm = await check_shortcut(simulation)
     for partition in simulation.partitions:
         place = (simulation.catalogue.state.name, partition)
         wanted = entries((r.key, r.value) for r in calm.records[place])
@@ -201,6 +207,7 @@ async def run_case(seed, folder, seen):
             places = map(simulation.catalogue.place_of, range(settings.lanes))
             lanes = {place: simulation.logs.records[place] for place in places}
             check_lanes([(p, r.value) for p in lanes for r in lanes[p]], moments, homes)
+            check_outlines(record for records in lanes.values() for record in records)
             check_sessions(simulation, lanes, moments, homes)
             check_refusals(simulation, moments, homes)
             await check_state(simulation)

@@ -1,0 +1,84 @@
+"""Plain HTTP calls to one trusted server, on aiohttp's connector and parser.
+
+`ClientSession` costs about as much CPU for a call as all the checks of a message post, mostly for
+cookies, redirects, proxies and payload types. This is the one module that goes beneath it.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.http import SERVER_SOFTWARE, HttpProcessingError
+from yarl import URL
+
+_REPEATABLE = ("GET", "PUT", "DELETE")
+_NO_TIMEOUT = aiohttp.ClientTimeout()
+
+
+class TooLargeError(Exception):
+    """The answer, unpacked, is over the limit."""
+
+
+class Exchange:
+    """Make it inside the event loop. Paths and headers are sent as given: escape them first."""
+
+    def __init__(self, base: URL, connector: aiohttp.BaseConnector, most_bytes: int) -> None:
+        self._connector, self._most_bytes = connector, most_bytes
+        self._route = aiohttp.ClientRequest("GET", base, loop=asyncio.get_running_loop())
+        self._base = base.raw_path.rstrip("/")
+        self._usual = f"Host: {self._route.headers['Host']}\r\nUser-Agent: {SERVER_SOFTWARE}\r\n"
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+    async def call(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes
+    ) -> tuple[int, bytes]:
+        """Raises `aiohttp.ClientError` or `TooLargeError`. It has no deadline of its own."""
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        if method != "GET":
+            lines += f"Content-Length: {len(body)}\r\n"
+        request = f"{method} {self._base}{path} HTTP/1.1\r\n{self._usual}{lines}\r\n".encode()
+        try:
+            return await self._once(request + body)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+            # The server may have closed a pooled connection just as it was taken.
+            if method not in _REPEATABLE or isinstance(error, aiohttp.ClientConnectorError):
+                raise
+        return await self._once(request + body)
+
+    async def _once(self, request: bytes) -> tuple[int, bytes]:
+        connection = await self._connector.connect(self._route, [], _NO_TIMEOUT)
+        try:
+            return await self._converse(connection, request)
+        except HttpProcessingError as error:
+            raise aiohttp.ClientPayloadError(f"its HTTP is malformed: {error.message}") from None
+        except aiohttp.EofStream:
+            raise aiohttp.ServerDisconnectedError from None
+        finally:
+            connection.close()  # nothing, once it has been released
+
+    async def _converse(self, connection: Connection, request: bytes) -> tuple[int, bytes]:
+        protocol, transport = connection.protocol, connection.transport
+        if protocol is None or transport is None or transport.is_closing():
+            raise aiohttp.ServerDisconnectedError
+        protocol.set_response_params(read_until_eof=True)
+        transport.write(request)
+        try:
+            head, content = await protocol.read()
+            while head.code < HTTPStatus.OK:
+                head, content = await protocol.read()
+            raw = bytearray()
+            while not content.at_eof():
+                raw += await content.readany()
+                if len(raw) > self._most_bytes:
+                    raise TooLargeError
+        finally:
+            # Closing would wait for a server that reads no more, and keep the body meanwhile.
+            if unsent := not transport.is_closing() and transport.get_write_buffer_size():
+                transport.abort()
+        if not unsent:
+            connection.release()
+        return head.code, bytes(raw)

@@ -1,0 +1,144 @@
+"""A lane record as a node reads it: entry by entry, or in parcels that many sessions share."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from itertools import chain, groupby
+from operator import or_
+from typing import NamedTuple
+
+import msgspec
+import structlog
+
+from shardline.gateway.cursor import Item, Mark
+from shardline.gateway.wire import Bodies, type_field
+from shardline.schemas import outlines
+from shardline.schemas.deliveries import RUN, Entry, Recipient
+from shardline.schemas.faults import MalformedError
+from shardline.schemas.outlines import Kind
+from shardline.topics.tail import Fetched, Outlined
+
+log = structlog.get_logger()
+
+PARCEL_BYTES = 128 * 1024
+PARCEL_ENTRIES = 250
+
+
+class Parcel(NamedTuple):
+    """Plain entries of one server that follow each other, for whoever has just their kinds."""
+
+    source: str
+    server_id: int
+    intents: int
+    marks: tuple[Mark, Mark]
+    """The first and the last."""
+    numbers: list[int]
+    """Of the entries, in their record."""
+    bodies: Bodies
+
+
+class LaneRecord:
+    def __init__(self, record: Fetched) -> None:
+        self.offset = record.offset
+        self._value = record.value or b""
+        self.outline: outlines.Outline | None = None
+        self.recipients: Sequence[Sequence[tuple[int, int]]] = ()
+        """For each audience: applications, and their generations."""
+        self.audience_of: Sequence[int] = ()
+        """For each entry."""
+        self._items: dict[int, Item] = {}
+        self._parcels: dict[tuple[int, ...], list[Parcel]] = {}
+        try:
+            if isinstance(record, Outlined):
+                self._read_outline(record.outline)
+            else:
+                self._read_avro()
+        except MalformedError as error:
+            # Every node skips it alike, so sequence numbers still agree.
+            log.error("skipped an unreadable lane record", offset=record.offset, error=str(error))
+
+    @cached_property
+    def items(self) -> Sequence[Item]:
+        return list(map(self.item, range(len(self.audience_of))))
+
+    @property
+    def audiences(self) -> Sequence[Sequence[Recipient]]:
+        return [[Recipient(*pair) for pair in audience] for audience in self.recipients]
+
+    def item(self, number: int) -> Item:
+        found = self._items.get(number)
+        if found is None:
+            assert self.outline is not None
+            columns, base = self.outline.columns, self.outline.first_entry
+            audience = columns.kinds[number]
+            kind = self.outline.kinds[audience]
+            entry = Entry(
+                columns.offsets[number],
+                columns.indexes[number],
+                kind.view,
+                columns.times[number],
+                kind.server_id,
+                kind.effect,
+                kind.type,
+                kind.intents,
+                audience,
+                self._value[base + columns.starts[number] : base + columns.ends[number]],
+                kind.session_id,
+                kind.part,
+                kind.parts,
+            )
+            found = self._items[number] = Item(self._source, entry)
+        return found
+
+    def parcels(self, audiences: tuple[int, ...]) -> list[Parcel]:
+        """All the entries of these audiences, whose kinds are plain."""
+        if audiences not in self._parcels:
+            assert self.outline is not None
+            kinds, kind_of = self.outline.kinds, self.audience_of
+            wanted = {number: kinds[number] for number in audiences}
+            numbers = [number for number, kind in enumerate(kind_of) if kind in wanted]
+            if len({kind.server_id for kind in wanted.values()}) == 1:
+                stretches = [numbers]
+            else:
+                by_server = groupby(numbers, lambda number: kinds[kind_of[number]].server_id)
+                stretches = [list(stretch) for _, stretch in by_server]
+            cut = (self._cut(stretch, wanted) for stretch in stretches)
+            self._parcels[audiences] = list(chain.from_iterable(cut))
+        return self._parcels[audiences]
+
+    def _cut(self, numbers: list[int], wanted: dict[int, Kind]) -> Iterator[Parcel]:
+        assert self.outline is not None
+        columns, kind_of = self.outline.columns, self.audience_of
+        starts, ends = columns.starts, columns.ends
+        value = memoryview(self._value)[self.outline.first_entry :]
+        at = 0
+        while at < len(numbers):
+            reach = starts[numbers[at]] + PARCEL_BYTES
+            end = min(
+                at + PARCEL_ENTRIES, bisect_right(numbers, reach, at + 1, key=ends.__getitem__)
+            )
+            some, at = numbers[at:end], end
+            kinds = {kind: wanted[kind] for kind in set(map(kind_of.__getitem__, some))}
+            fields = {number: type_field(kind.type) for number, kind in kinds.items()}
+            plain = [b"".join((fields[kind_of[n]], value[starts[n] : ends[n]], b"}")) for n in some]
+            first, last = ((columns.offsets[n], columns.indexes[n]) for n in (some[0], some[-1]))
+            intents = reduce(or_, (kind.intents for kind in kinds.values()))
+            server_id = wanted[kind_of[some[0]]].server_id
+            yield Parcel(self._source, server_id, intents, (first, last), some, Bodies(plain))
+
+    def _read_outline(self, raw: bytes) -> None:
+        try:
+            self.outline = outline = outlines.decode(raw)
+        except msgspec.DecodeError:
+            self._read_avro()
+            return
+        self._source = f"{outline.source_topic}/{outline.source_partition}"
+        self.recipients = [kind.recipients for kind in outline.kinds]
+        self.audience_of = outline.columns.kinds
+
+    def _read_avro(self) -> None:
+        run = RUN.decode(self._value)
+        self._source = f"{run.source_topic}/{run.source_partition}"
+        self.recipients = [[(r.application_id, r.generation) for r in a] for a in run.audiences]
+        self.audience_of = [entry.audience for entry in run.entries]
+        self._items = {n: Item(self._source, entry) for n, entry in enumerate(run.entries)}

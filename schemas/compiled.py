@@ -1,0 +1,88 @@
+"""Shapes as msgspec structs, which check and complete the usual JSON without running Python.
+
+A struct takes only what it is sure of. Whatever it refuses must go to the shape itself, which may
+well accept it. A property test holds the two against each other.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
+
+from shardline.schemas import shape
+from shardline.schemas.shape import Field, Rule, Shape
+
+_TYPES: dict[Rule, Any] = {
+    shape.snowflake: Annotated[str, Meta(pattern=r"\A(?:[1-8][0-9]{0,18}|9[0-9]{0,17})\Z")],
+    shape.integer: Annotated[int, Meta(ge=-(2**31), lt=2**31)],
+    shape.boolean: bool,
+    shape.text: str,
+    shape.timestamp: Annotated[str, Meta(max_length=64)],
+}
+_CARRIED = str | int | bool | None | UnsetType
+_timestamp = lru_cache(maxsize=1 << 14)(shape.timestamp)
+
+
+def compiled(form: Shape, carried: Mapping[Rule, tuple[str, ...]]) -> type[Struct]:
+    """`carried` gives, for a shape, the fields beyond its own that may hold a plain value.
+
+    Decoding raises `MisfitError` as well as msgspec's errors.
+    """
+    fields: list[Any] = [(name, _CARRIED, UNSET) for name in carried.get(form, ())]
+    for name, field in form.fields.items():
+        if (declared := _declared(field, carried)) is not None:
+            fields.append((name, *declared))
+    finish = _finisher(form)
+    return defstruct(
+        "Compiled",
+        fields,
+        namespace={"__post_init__": finish} if finish else {},
+        kw_only=True,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+
+
+def _declared(field: Field, carried: Mapping[Rule, tuple[str, ...]]) -> tuple[Any, ...] | None:
+    """Its type and its default, or None if it may not be given at all."""
+    kind = _type_of(field.rule, carried)
+    if field.is_required or isinstance(field.absent, dict):
+        return (kind or _Never,)
+    if field.keeps_null:
+        return None | UnsetType, UNSET
+    if field == shape.optional(field.rule) or callable(field.absent):
+        return (kind or _Never) | UnsetType, UNSET
+    if field.absent is None:
+        return (kind or _Never) | None, None
+    return kind or (tuple[()] if field.absent == () else _Never), field.absent
+
+
+class _Never:
+    """No JSON is of this type."""
+
+
+def _type_of(rule: Rule, carried: Mapping[Rule, tuple[str, ...]]) -> Any:
+    if type(rule) is Shape:
+        return compiled(rule, carried)
+    if (each := getattr(rule, "each", None)) is not None and each is not shape.timestamp:
+        inner, most = _type_of(each, carried), vars(rule)["keywords"]["maxItems"]
+        return inner and Annotated[tuple[inner, ...], Meta(max_length=most)]  # type: ignore[valid-type]
+    return _TYPES.get(rule)
+
+
+def _finisher(form: Shape) -> Callable[[Any], None] | None:
+    times = [name for name, field in form.fields.items() if field.rule is shape.timestamp]
+    derived = [
+        (name, field.absent) for name, field in form.fields.items() if callable(field.absent)
+    ]
+
+    def finish(struct: Any) -> None:
+        for name in times:
+            if type(given := getattr(struct, name)) is str:
+                setattr(struct, name, _timestamp(given))
+        for name, derive in derived:
+            if getattr(struct, name) is UNSET:
+                setattr(struct, name, derive(structs.asdict(struct)))
+
+    return finish if times or derived else None

@@ -1,0 +1,78 @@
+"""Where one view of an event goes, encoded once for all the events that go the same way."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from msgspec import Raw, Struct
+
+from shardline.entitlement.audience import Readers
+from shardline.entitlement.redaction import EVENTS_WITH_CONTENT
+from shardline.schemas import avro_binary as avro
+from shardline.schemas import outlines
+from shardline.schemas.commits import DIRECT
+from shardline.schemas.deliveries import (
+    Effect,
+    Recipient,
+    encode_audience,
+    encode_kind,
+    encode_tail,
+)
+from shardline.schemas.state import Installation
+from shardline.streams.announcements import Notice
+from shardline.topics.lanes import lane_of_server
+
+Routes: TypeAlias = list[tuple[int, tuple[Recipient, ...]]]
+"""Each lane that some readers are on, with those readers."""
+
+
+class Strand(Struct, frozen=True, eq=False, gc=False):
+    """A course's part on one lane."""
+
+    lane: int
+    audience: bytes
+    outline: Raw
+
+
+class Course(Struct, frozen=True, eq=False, gc=False):
+    """With the Avro that stands around an entry's audience and payload."""
+
+    strands: tuple[Strand, ...]
+    view: bytes
+    kind: bytes
+    tail: bytes
+
+
+def route(
+    readers: Readers,
+    server_id: int,
+    installations: Mapping[int, Installation],
+    lanes: int,
+    spread: int | None = None,
+) -> Routes:
+    by_lane: dict[int, list[Recipient]] = defaultdict(list)
+    for bot in readers:
+        installation = installations.get(bot) or Installation(bot)
+        spreads = installation.spreads if spread is None else (spread,)
+        for lane in {lane_of_server(bot, server_id, each, lanes) for each in spreads}:
+            by_lane[lane].append(Recipient(bot, installation.generation))
+    return [(lane, tuple(recipients)) for lane, recipients in by_lane.items()]
+
+
+def is_plain(notice: Notice) -> bool:
+    one_each = len(notice.views) == 1 or notice.type in EVENTS_WITH_CONTENT
+    return one_each and notice.effect is Effect.EVENT and notice.session_id is None
+
+
+def course_of(
+    notice: Notice, view: int, routes: Routes, server_id: int, part: int = 0, parts: int = 1
+) -> Course:
+    what = (server_id, notice.effect, notice.type, notice.views[view].intents)
+    plain = is_plain(notice) and parts == 1 and server_id != DIRECT
+    strands = []
+    for lane, recipients in routes:
+        pairs = tuple([(each.application_id, each.generation) for each in recipients])
+        kind = outlines.Kind(*what, view, notice.session_id, part, parts, plain, pairs)
+        strands.append(Strand(lane, encode_audience(recipients), Raw(outlines.encode(kind))))
+    tail = encode_tail(notice.session_id, part, parts)
+    return Course(tuple(strands), avro.long(view), encode_kind(*what), tail)

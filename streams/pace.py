@@ -1,0 +1,23 @@
+"""How long a worker lets commits gather between two rounds.
+
+A round costs the worker, Kafka and every socket much the same whatever it carries. So a quiet
+worker never waits, and a busy one waits longer the busier it is.
+"""
+
+import math
+
+_QUIET_RATE = 50
+_FULL_RATE = 1000
+_MEMORY_SECONDS = 0.5
+
+
+class Pace:
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
+        self._rate = self._last = 0.0
+
+    def pause_after(self, commits: int, now: float) -> float:
+        """Seconds from the start of a round of this size until the next may be fetched."""
+        decay = math.exp((self._last - now) / _MEMORY_SECONDS)
+        self._rate, self._last = self._rate * decay + commits / _MEMORY_SECONDS, now
+        return 0 if self._rate < _QUIET_RATE else self._longest * min(1, self._rate / _FULL_RATE)

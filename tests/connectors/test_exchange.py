@@ -1,0 +1,60 @@
+"""What `Exchange` relies on in aiohttp's connector and parser, against bytes on a socket."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from shardline.connectors.exchange import Exchange
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
+
+
+@asynccontextmanager
+async def scripted(*connections):
+    """Each connection gives its answers in turn, and then closes. There is room for one."""
+    scripts, heard = iter(connections), []
+
+    async def serve(reader, writer):
+        for answer in next(scripts):
+            heard.append(await reader.readuntil(b"\r\n\r\n"))
+            writer.write(answer)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        base = URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/base/")
+        exchange = Exchange(base, aiohttp.TCPConnector(limit=1), 100)
+        try:
+            yield exchange, heard
+        finally:
+            await exchange.close()
+
+
+async def test_one_connection_carries_every_framing():
+    answers = {
+        OK: (200, b"hi"),
+        b"HTTP/1.1 204 No Content\r\n\r\n": (204, b""),
+        b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK: (200, b"hi"),
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n": (200, b"a"),
+        b"HTTP/1.0 404 Not Found\r\n\r\nto the end": (404, b"to the end"),
+    }
+    async with scripted(answers) as (exchange, heard):
+        calls = (exchange.call("POST", "/a?b", {"C": "d"}, b"") for _ in answers)
+        assert await asyncio.gather(*calls) == list(answers.values())
+    assert heard[0].startswith(b"POST /base/a?b HTTP/1.1\r\nHost: 127.0.0.1:")
+    assert heard[0].endswith(b"\r\nC: d\r\nContent-Length: 0\r\n\r\n")
+
+
+@pytest.mark.parametrize("answer", [b"", b"nonsense\r\n\r\n", OK[:-1]])
+async def test_a_broken_answer_fails_one_post_and_frees_its_connection(answer):
+    async with scripted([answer], [OK]) as (exchange, _):
+        with pytest.raises(aiohttp.ClientError):
+            await exchange.call("POST", "/", {}, b"")
+        assert await exchange.call("POST", "/", {}, b"") == (200, b"hi")
+
+
+async def test_a_read_is_repeated_when_its_connection_closes_unanswered():
+    async with scripted([b""], [OK]) as (exchange, _):
+        assert await exchange.call("GET", "/", {}, b"") == (200, b"hi")

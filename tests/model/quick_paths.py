@@ -1,0 +1,103 @@
+"""The worker's shortcut, outlines and parcels give just what the careful ways give."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from shardline.gateway import lanes as lanes_module
+from shardline.gateway.cursor import Cursor
+from shardline.gateway.history import History
+from shardline.gateway.lanes import Lane
+from shardline.gateway.records import LaneRecord
+from shardline.schemas import outlines
+from shardline.streams.batch import Batch
+from shardline.topics.tail import Fetched, Outlined
+from tests.model.evidence import require
+from tests.model.simulation import undisturbed
+
+
+def outlined(logged):
+    record = Outlined(logged.offset, logged.key, logged.value)
+    record.outline = dict(logged.headers)[outlines.HEADER]
+    return record
+
+
+def check_outlines(records):
+    for logged in records:
+        quick, careful = (
+            LaneRecord(outlined(logged)),
+            LaneRecord(Fetched(logged.offset, None, logged.value)),
+        )
+        told = [
+            (record.audiences, [(item.source, item.entry) for item in record.items])
+            for record in (quick, careful)
+        ]
+        same = quick.outline is not None and told[0] == told[1]
+        require(same, "an outline says what its value says", told.__repr__)
+
+
+class _Reader:
+    def __init__(self, session, start, seen):
+        self.application_id, self.frames, self._seen = int(session.bot), [], seen
+        self._cursor = Cursor(int(session.bot), session.id, session.intents, session.shard, start)
+
+    def offer(self, item, _generation):
+        if (body := self._cursor.take(item)) is not None:
+            self.frames.append((self._cursor.sequence, body.plain))
+
+    def offer_parcel(self, parcel, _generation):
+        first, bodies = self._cursor.sequence + 1, parcel.bodies
+        taken = self._cursor.take_all(*parcel[:4], bodies.count)
+        if taken:
+            self.frames += enumerate(bodies.plain, first)
+        self._seen["parcel taken" if taken else "parcel opened"] += bodies.count > 1
+        return taken
+
+    def flush(self):
+        pass
+
+
+def read_live(session, start, records, seen):
+    """A session's numbered frames, with a parcel wherever one is allowed."""
+    reader = _Reader(session, start, seen)
+    lane = Lane(("lane", 0), start.offset, History(None, 1 << 30))
+    lane.join(reader)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lanes_module, "_WORTH_A_PARCEL", 0)
+        lane.take(list(map(outlined, records[start.offset :])))
+    return reader.frames
+
+
+async def check_shortcut(simulation):
+    """Gives the logs of a worker that is never disturbed."""
+    took = Batch._took_shortcut
+
+    def counted(batch, arrival):
+        taken = took(batch, arrival)
+        simulation.seen["shortcut"] += taken
+        return taken
+
+    logs = []
+    for name, shortcut in (("quick", counted), ("careful", lambda *_: False)):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Batch, "_took_shortcut", shortcut)
+            logs.append(await undisturbed(simulation.settings, simulation.commits, name))
+    for place in map(simulation.catalogue.place_of, range(simulation.settings.lanes)):
+        quick, careful = (_events(each.records[place]) for each in logs)
+        require(quick == careful, "the shortcut changes nothing", (quick, careful).__repr__)
+    return logs[0]
+
+
+def _events(records):
+    events, payload = [], b""
+    for record in map(LaneRecord, map(outlined, records)):
+        for item in record.items:
+            entry = item.entry
+            payload += entry.payload
+            if entry.part + 1 == entry.parts:
+                rest = replace(entry, audience=0, payload=b"", part=0, parts=1)
+                audience = list(record.recipients[entry.audience])
+                events.append((item.source, rest, audience, json.loads(payload or b"0")))
+                payload = b""
+    return events

@@ -1,0 +1,24 @@
+import pytest
+
+from shardline.streams.pace import Pace
+
+
+def settled(pace, rate, start=100.0):
+    """The pause after five seconds of commits at this rate, and the time then."""
+    now, pause = start, 0.0
+    while now < start + 5:
+        step = max(pause, 1 / rate)
+        now += step
+        pause = pace.pause_after(round(rate * step), now)
+    return pause, now
+
+
+@pytest.mark.parametrize(("rate", "pause"), [(1, 0), (20, 0), (500, 0.04), (10_000, 0.08)])
+def test_the_pause_grows_with_the_load_up_to_the_setting(rate, pause):
+    assert settled(Pace(0.08), rate)[0] == pytest.approx(pause, rel=0.1)
+
+
+def test_a_worker_that_has_become_quiet_answers_at_once_again():
+    pace = Pace(0.08)
+    _, now = settled(pace, 10_000)
+    assert pace.pause_after(1, now + 5) == 0
