@@ -7,6 +7,7 @@ service, which does not know these servers.
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -90,10 +91,10 @@ async def seed(cluster: Cluster, servers: int, placement: Sequence[Sequence[int]
         for server_id in bot.servers
     ]
     await asyncio.to_thread(_insert, str(cluster.settings["database"]), apps, bots, installed)
-    records = list(_records(Catalogue(cluster.kafka_settings), world, apps, installed))
+    records = _records(Catalogue(cluster.kafka_settings), world, apps, installed)
     async with Producer(cluster.kafka_settings, gapless=True) as producer:
-        for start in range(0, len(records), _RECORDS_AT_ONCE):
-            await producer.send(records[start : start + _RECORDS_AT_ONCE])
+        while some := list(islice(records, _RECORDS_AT_ONCE)):
+            await producer.send(some)
     return world
 
 
@@ -160,12 +161,12 @@ def _insert(
             rows.append(like_application | own)
         if rows:
             db.execute(insert(APPLICATIONS), rows)
-        rows = [
-            like_installation | structs.asdict(row) | {"status": row.status.value}
-            for row, _, _ in installed
-        ]
-        if rows:
-            db.execute(insert(INSTALLATIONS), rows)
+        cursor: Any = db.connection.cursor()
+        columns = list(like_installation)
+        with cursor.copy(f"COPY {INSTALLATIONS.name} ({', '.join(columns)}) FROM STDIN") as copy:
+            for row, _, _ in installed:
+                values = like_installation | structs.asdict(row) | {"status": row.status.value}
+                copy.write_row([values[column] for column in columns])
         db.exec_driver_sql("ANALYZE")
         db.commit()
     engine.dispose()
