@@ -70,6 +70,7 @@ class GroupReader:
                 # The other members go on working while one joins or is lost.
                 "partition.assignment.strategy": "cooperative-sticky",
                 "session.timeout.ms": round(session_seconds * 1000),
+                "max.poll.interval.ms": round(max(300, session_seconds) * 1000),
                 "heartbeat.interval.ms": 250,
                 "fetch.wait.max.ms": 100,
                 "fetch.error.backoff.ms": 100,
