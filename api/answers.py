@@ -25,7 +25,10 @@ def only(payload: Payload, *names: str) -> Payload:
 
 
 def without(payload: Payload, *names: str) -> Payload:
-    return {name: value for name, value in payload.items() if name not in names}
+    rest = payload.copy()
+    for name in names:
+        rest.pop(name, None)
+    return rest
 
 
 def rest_user(user: Payload) -> Payload:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shardline.api.lookups import Lookups
 from shardline.api.refusals import JudgedError, no_access, unavailable, unknown
 from shardline.connectors import operations
 from shardline.connectors.actions import (
@@ -19,7 +20,6 @@ from shardline.connectors.actions import (
 from shardline.entitlement.permissions import bot_permissions, is_served
 from shardline.registry.applications import Application
 from shardline.registry.grants import Installation, Status, common_permissions
-from shardline.registry.store import Registry
 from shardline.schemas.codes import THREAD_TYPES, ChannelType, ErrorCode
 from shardline.schemas.entities import channel_of, member_of_payload, state_of
 from shardline.schemas.flags import Intent, Permission
@@ -73,9 +73,9 @@ class Authority:
     """
 
     def __init__(
-        self, registry: Registry, replica: StateReplica, chat: ActionClient, patience: float
+        self, lookups: Lookups, replica: StateReplica, chat: ActionClient, patience: float
     ) -> None:
-        self._registry = registry
+        self._lookups = lookups
         self._replica = replica
         self._chat = chat
         self._patience = patience
@@ -169,11 +169,11 @@ class Authority:
         Either side may be the first to learn of a loss, so the bot gets what both allow. An event
         reaches a bot just before its change reaches `state`, so a new grant is waited for.
         """
-        row = await self._registry.installation(bot.id, server_id)
+        row = await self._lookups.installation(bot.id, server_id)
         if row is not None and self._is_behind(row, bot):
             awaited = row
             await self._wait(lambda: not self._is_behind(awaited, bot))
-            row = await self._registry.installation(bot.id, server_id)
+            row = await self._lookups.installation(bot.id, server_id)
         if row is None or not row.live:
             return None
         state = self._replica.server(server_id)
@@ -192,7 +192,8 @@ class Authority:
             approved_intents=held.approved_intents & _approved(row, bot),
         )
         # The replica changes its members in place, and a call may outlast the bot's.
-        return replace(state, installations={bot.id: both}, members=dict(state.members))
+        members = {bot.id: state.members[bot.id]}
+        return replace(state, installations={bot.id: both}, members=members)
 
     def _is_behind(self, row: Installation, bot: Application) -> bool:
         """Whether a grant that the registry has made is still on its way to the replica."""

@@ -127,9 +127,12 @@ async def read_body(
     least_room: int = 0,
 ) -> Body:
     """Raises `RefusalError`."""
+    reader = _Reader(settings, uploads, meter, least_room)
     try:
+        if request.content.is_eof():  # it has all arrived, and a timer costs more than the reading
+            return await reader.read(request)
         async with asyncio.timeout(settings.request_timeout):
-            return await _Reader(settings, uploads, meter, least_room).read(request)
+            return await reader.read(request)
     except TimeoutError:
         reason = f"The request body did not arrive within {settings.request_timeout:g} s"
         raise RefusalError(HTTPStatus.REQUEST_TIMEOUT, ErrorCode.GENERAL, reason) from None

@@ -1,6 +1,7 @@
 """The rate limits of routes. Each counts apart for each bot and each channel, server or webhook."""
 
 from enum import Enum
+from functools import cached_property
 
 
 class Bucket(Enum):
@@ -34,6 +35,6 @@ class Bucket(Enum):
     COMMAND = 22, 20, 20
     CALLBACK = 23, 5, 1
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.name.lower().replace("_", "-")

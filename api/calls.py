@@ -3,13 +3,15 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from shardline.api import refusals
 from shardline.api.authority import Authority, Place, Source
 from shardline.api.buckets import Bucket
+from shardline.api.lookups import Lookups
 from shardline.api.settings import ApiSettings
 from shardline.connectors.actions import ActionClient, ChatUnavailableError
 from shardline.connectors.egress import EgressClient
@@ -49,10 +51,10 @@ class Services(NamedTuple):
     identifies: IdentifyLimits
     egress: EgressClient
     outcomes: Outcomes
+    lookups: Lookups
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """A request that has passed its route's checks."""
 
     services: Services

@@ -69,7 +69,7 @@ def too_many(
 
 class Gate:
     def __init__(self, services: Services, limiter: Limiter, bans: Bans) -> None:
-        self._settings, self._registry = services.settings, services.registry
+        self._settings, self._lookups = services.settings, services.lookups
         self._limiter = limiter
         self._bans = bans
         self._tickets = Tickets(services.settings)
@@ -88,7 +88,7 @@ class Gate:
         subjects = (token,) if token in self._real else (token, visit.address)
         self._refuse_banned(visit, *subjects)
         if route.caller is Caller.BOT:
-            visit.bot = await self._registry.authenticate(given)
+            visit.bot = await self._lookups.authenticate(given)
             self._real.pop(token, None)
             if visit.bot is not None:
                 visit.token, self._real[token] = token, None
@@ -142,9 +142,7 @@ class Gate:
         """The bot as it is now: a slow body, or a wait for a slot, must not outlast its token."""
         if visit.bot is None or time.monotonic() - visit.began < _CONFIRM_AFTER_SECONDS:
             return visit.bot
-        return _require_standing(
-            await self._registry.authenticate(request.headers["Authorization"])
-        )
+        return _require_standing(await self._lookups.authenticate(request.headers["Authorization"]))
 
     def dismiss(self, visit: Visit, refusal: RefusalError) -> None:
         guessed = visit.bot is None and refusal.body["code"] == ErrorCode.UNKNOWN_WEBHOOK

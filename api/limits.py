@@ -27,6 +27,7 @@ _REDIS_SECONDS = 2
 _RETRY_SECONDS = 1
 _RECONCILED_AT_ONCE = 500
 
+# The answer is one string, because redis-py parses an array item by item in Python.
 # A request counts in both of its windows or in neither. The end is kept, and not worked out from
 # the key's expiry, because hikari needs the same `X-RateLimit-Reset` all through a window.
 _COUNT = """
@@ -52,7 +53,7 @@ for n = 1, #KEYS, 2 do
     out[#out + 1] = ends[at]
   end
 end
-return out
+return table.concat(out, ' ')
 """
 _RECONCILE = """
 local time = redis.call('TIME')
@@ -166,13 +167,14 @@ class Limiter:
         try:
             if not self._alone.is_set():
                 async with asyncio.timeout(_REDIS_SECONDS):
-                    now, *counts = await self._count([self._prefix + e.key for e in limits], terms)
+                    answer = await self._count([self._prefix + e.key for e in limits], terms)
         except (RedisError, TimeoutError) as error:
             log.warning("rate limits are counted on this node alone", error=str(error))
             self._alone.set()
         if self._alone.is_set():
             return [self._decide_here(pair) for pair in requests]
         answered, verdicts = time.monotonic(), []
+        now, *counts = map(int, answer.split())
         for number, pair in enumerate(requests):
             refused, *told = counts[5 * number : 5 * number + 5]
             windows = [
@@ -198,5 +200,7 @@ class Limiter:
 
 def _verdict(limits: Sequence[Limit], windows: Sequence[_Window], refused: int) -> Verdict:
     """`refused` is 0, or 1 for the bucket, or 2 for the ceiling."""
-    standings = [window.standing(limit) for limit, window in zip(limits, windows, strict=True)]
-    return Verdict(standings[0], standings[refused - 1] if refused else None, refused == 2)
+    bucket = windows[0].standing(limits[0])
+    if refused == 2:
+        return Verdict(bucket, windows[1].standing(limits[1]), is_global=True)
+    return Verdict(bucket, bucket if refused else None)

@@ -23,7 +23,7 @@ def readable(place: Place | None, bot_id: int, message: Payload) -> Payload | No
     shown = as_read(
         message, bot_id, lambda _, id_: place.may(id_, _READ), with_content=with_content
     )
-    if shown is not None and not place.may(message["channel_id"], _READ):
+    if shown and "referenced_message" in shown and not place.may(message["channel_id"], _READ):
         # Its own reply must not bring a bot the history that it may not read.
         shown = {name: value for name, value in shown.items() if name != "referenced_message"}
     return shown and shown | {"guild_id": str(place.state.id)}

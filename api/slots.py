@@ -1,7 +1,6 @@
 """How much of the chat service, and of this node's memory, callers may have at once."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -19,18 +18,16 @@ class Slots:
         self._each = each
         self._patience = patience
         self._turns: dict[str, asyncio.Semaphore] = {}
-        self._present: Counter[str] = Counter()
+        self._present: dict[str, int] = {}
 
     @asynccontextmanager
     async def hold(self, caller: str) -> AsyncIterator[None]:
-        turns = self._turns.setdefault(caller, asyncio.Semaphore(self._each))
-        self._present[caller] += 1
+        before = self._present.get(caller, 0)
+        if not before:
+            self._turns[caller] = asyncio.Semaphore(self._each)
+        turns, self._present[caller] = self._turns[caller], before + 1
         try:
-            try:
-                async with asyncio.timeout(self._patience):
-                    await turns.acquire()
-            except TimeoutError:
-                raise CrowdedError from None
+            await (self._wait(turns) if turns.locked() else turns.acquire())
             try:
                 yield
             finally:
@@ -40,6 +37,13 @@ class Slots:
             if not self._present[caller]:
                 del self._present[caller], self._turns[caller]
 
+    async def _wait(self, turns: asyncio.Semaphore) -> None:
+        try:
+            async with asyncio.timeout(self._patience):
+                await turns.acquire()
+        except TimeoutError:
+            raise CrowdedError from None
+
 
 class Uploads:
     """The bytes of the bodies in hand. One caller may have a quarter, so that it stops nobody."""
@@ -48,7 +52,7 @@ class Uploads:
         self._most = most
         self._always = always
         self._held = 0
-        self._by_caller: Counter[str] = Counter()
+        self._by_caller: dict[str, int] = {}
 
     @contextmanager
     def meter(self, caller: str) -> Iterator[Callable[[int], None]]:
@@ -59,7 +63,7 @@ class Uploads:
             nonlocal taken
             taken += size
             self._held += size
-            self._by_caller[caller] += size
+            self._by_caller[caller] = self._by_caller.get(caller, 0) + size
             if taken > self._always:
                 if self._by_caller[caller] > max(taken, self._most // 4):
                     raise CrowdedError
@@ -70,6 +74,5 @@ class Uploads:
             yield take
         finally:
             self._held -= taken
-            self._by_caller[caller] -= taken
-            if not self._by_caller[caller]:
-                del self._by_caller[caller]
+            if left := self._by_caller.pop(caller, 0) - taken:
+                self._by_caller[caller] = left

@@ -1,5 +1,6 @@
 """The client of the chat service's action API, whose operations are the rows of `operations.py`."""
 
+import asyncio
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from yarl import URL
 
 from shardline.connectors import operations
 from shardline.connectors.egress import media_link
+from shardline.connectors.exchange import Exchange, TooLargeError
 from shardline.connectors.media import with_proxies
 from shardline.connectors.operations import Action
 from shardline.connectors.settings import ChatSettings, EgressAddress
@@ -67,7 +69,7 @@ class ActionClient:
     and completed to Discord's shape.
     """
 
-    _session: aiohttp.ClientSession
+    _exchange: Exchange
 
     def __init__(self, settings: ChatSettings) -> None:
         url, secret = settings.chat_url, settings.chat_secret.get_secret_value()
@@ -75,22 +77,19 @@ class ActionClient:
             raise ShardlineError("chat_url cannot hold a user, a password, a query or a fragment")
         if not secret.isprintable():
             raise ShardlineError("chat_secret cannot hold a line break or a control character")
-        self._base = str(url).rstrip("/")
+        self._base = URL(str(url), encoded=True)
         self._authorization = f"Bearer {secret}"
         self._timeout = settings.chat_timeout
         egress = settings if isinstance(settings, EgressAddress) else EgressAddress()
         self._link = partial(media_link, egress)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=self._timeout),
-        )
+        connector = aiohttp.TCPConnector(limit=CONNECTIONS, keepalive_timeout=_IDLE_SECONDS)
+        self._exchange = Exchange(self._base, connector, ANSWER_BYTES)
         return self
 
     async def __aexit__(self, *_exc: object) -> None:
-        await self._session.close()
+        await self._exchange.close()
 
     async def perform(
         self,
@@ -104,7 +103,7 @@ class ActionClient:
     ) -> Any:
         """`where` fills the path. With no `server_id` in it, a channel is a direct one."""
         direct = action.direct and where.get("server_id") is None
-        steps = {name: quote(str(value), safe="") for name, value in where.items()}
+        steps = {n: v if type(v) is int else quote(str(v), safe="") for n, v in where.items()}
         path = action.paths[direct].format_map(steps)
         if action.method == "GET" and form:
             given = {k: str(v).lower() if type(v) is bool else v for k, v in form.items()}
@@ -237,19 +236,17 @@ class ActionClient:
             headers[KEY_HEADER] = _fit_for_header(key)
         if reason:
             headers[REASON_HEADER] = quote(reason, safe="")
-        url = URL(self._base + path, encoded=True)
-        data = None if body is None else json_text.encode(body)
+        data = b"" if body is None else json_text.encode(body)
         try:
-            async with self._session.request(
-                method, url, data=data, headers=headers, allow_redirects=False
-            ) as response:
-                status, raw = response.status, await _read(response)
+            async with asyncio.timeout(self._timeout):
+                status, raw = await self._exchange.call(method, path, headers, data)
+        except TooLargeError:
+            raise malformed(f"it is larger than {ANSWER_BYTES:,} bytes") from None
         except TimeoutError:
             raise ChatUnavailableError(
                 f"the chat service did not answer within {self._timeout:g} s"
             ) from None
         except aiohttp.ClientError as error:
-            # The cause is dropped because it holds the request's headers, and so the secret.
             cause = _one_line(str(error)) or type(error).__name__
             raise ChatUnavailableError(f"cannot reach the chat service: {cause}") from None
         if not 200 <= status < 300:
@@ -262,15 +259,6 @@ def _fit_for_header(key: str) -> str:
     if KEY_FORM.fullmatch(key):
         return key
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-
-
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    raw = bytearray()
-    async for chunk in response.content.iter_chunked(64 * 1024):
-        raw += chunk
-        if len(raw) > ANSWER_BYTES:
-            raise malformed(f"it is larger than {ANSWER_BYTES:,} bytes")
-    return bytes(raw)
 
 
 def _failure(status: int, raw: bytes) -> ShardlineError:

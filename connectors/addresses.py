@@ -26,7 +26,12 @@ class ProxySettings(BaseModel):
     """Addresses or networks, separated by commas, whose `X-Forwarded-For` is believed."""
 
 
-_parsed = lru_cache(maxsize=1024)(ipaddress.ip_address)
+@lru_cache(maxsize=1024)
+def _parsed(hop: str) -> tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, str]:
+    address = ipaddress.ip_address(hop)
+    if isinstance(address, ipaddress.IPv6Address):
+        address = address.ipv4_mapped or address
+    return address, str(address) if address.version == 4 else f"{int(address) >> 64:x}/64"
 
 
 def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence[Network]) -> str:
@@ -35,12 +40,9 @@ def client_address(peer: str | None, forwarded: Iterable[str], proxies: Sequence
     found = ""
     for hop in (peer or "", *reversed(hops)):
         try:
-            address = _parsed(hop)
+            address, found = _parsed(hop)
         except ValueError:
             break
-        if isinstance(address, ipaddress.IPv6Address):
-            address = address.ipv4_mapped or address
-        found = str(address) if address.version == 4 else f"{int(address) >> 64:x}/64"
         if not any(address in network for network in proxies):
             break
     return found

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct, structs
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, any_, bindparam, insert, select, update
 
 from shardline.registry import restrictions
-from shardline.registry.tables import APPLICATIONS
+from shardline.registry.tables import APPLICATIONS, id_array
 from shardline.registry.tokens import TokenHash
 from shardline.registry.work import NO_SERVER, Publish, audited, enqueue
 from shardline.schemas.faults import ShardlineError
@@ -108,9 +108,11 @@ class Application(Struct, frozen=True):
 
 EXISTS = ~APPLICATIONS.c.deleted
 _COLUMNS = [APPLICATIONS.c[name] for name in Application.__struct_fields__]
-_WITH_HASH = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest).where(
-    APPLICATIONS.c.id.in_(bindparam("applications", expanding=True)), EXISTS
-)
+_HASHED = select(*_COLUMNS, APPLICATIONS.c.token_salt, APPLICATIONS.c.token_digest).where(EXISTS)
+_WITH_HASH = {
+    "sqlite": _HASHED.where(APPLICATIONS.c.id.in_(bindparam("applications", expanding=True))),
+    "postgresql": _HASHED.where(APPLICATIONS.c.id == any_(id_array("applications"))),
+}
 _DECLARE = (
     update(APPLICATIONS)
     .where(APPLICATIONS.c.id == bindparam("application"))
@@ -160,7 +162,7 @@ def find_all(db: Connection, owner_id: int | None = None) -> list[Application]:
 
 
 def find_with_hashes(db: Connection, ids: list[int]) -> dict[int, tuple[Application, TokenHash]]:
-    rows = db.execute(_WITH_HASH, {"applications": ids})
+    rows = db.execute(_WITH_HASH[db.dialect.name], {"applications": ids}).all()
     return {row[0]: (Application(*row[:-2]), TokenHash(*row[-2:])) for row in rows}
 
 

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from shardline.registry import applications, grants, notices, restrictions
 from shardline.registry.applications import Application, UnknownApplicationError
 from shardline.registry.grants import LIVE, PENDING, Installation, Status, Step
-from shardline.registry.tables import APPLICATIONS, INSTALLATIONS, OUTBOX
+from shardline.registry.tables import APPLICATIONS, INSTALLATIONS, OUTBOX, id_array
 from shardline.registry.work import Destination, Urgency, enqueue
 from shardline.schemas.ids import LARGEST_ID, parse_id
 from shardline.schemas.records import RegistryEntry
@@ -40,6 +40,11 @@ _DECLARED_AND_LIVE = (
 )
 _AT_PLACES = select(*_COLUMNS).where(
     tuple_(_C.application_id, _C.server_id).in_(bindparam("places", expanding=True))
+)
+_AT_PAIRS = select(*_COLUMNS).where(
+    tuple_(_C.application_id, _C.server_id).in_(
+        select(func.unnest(id_array("applications")), func.unnest(id_array("servers")))
+    )
 )
 _HOLD_UP = (
     select(OUTBOX.c.error)
@@ -74,9 +79,28 @@ def find(db: Connection, application_id: int | None, server_id: int | None) -> l
 def find_each(db: Connection, places: Sequence[tuple[int, int]]) -> list[Installation | None]:
     """For each application and server, in one query, and without a pending one's hold-up."""
     wanted = list({place for place in places if all(map(parse_id, place))})
-    rows = db.execute(_AT_PLACES, {"places": wanted}) if wanted else ()
-    found = {(row.application_id, row.server_id): _installation(row) for row in rows}
+    if not wanted:
+        return [None] * len(places)
+    if db.dialect.name == "sqlite":
+        rows = db.execute(_AT_PLACES, {"places": wanted})
+    else:
+        bots, servers = zip(*wanted, strict=True)
+        rows = db.execute(_AT_PAIRS, {"applications": bots, "servers": servers})
+    found = {
+        (bot, server): Installation(bot, server, Status(status), *rest)
+        for bot, server, status, *rest in rows.all()
+    }
     return [found.get(place) for place in places]
+
+
+def with_applications(
+    db: Connection, places: Sequence[tuple[int, int]]
+) -> list[tuple[Application | None, Installation | None]]:
+    known = applications.find_with_hashes(db, list({bot for bot, _ in places if parse_id(bot)}))
+    return [
+        (known[bot][0] if bot in known else None, row)
+        for (bot, _), row in zip(places, find_each(db, places), strict=True)
+    ]
 
 
 def page(

@@ -280,6 +280,18 @@ class Registry:
     async def installation(self, application_id: int, server_id: int) -> Installation | None:
         return next(iter(await self.installations(application_id, server_id)), None)
 
+    async def installations_at(
+        self, places: Sequence[tuple[int, int]]
+    ) -> list[Installation | None]:
+        """For each application and server, in one query, and without a pending one's hold-up."""
+        return await self._database.read(installations.find_each, places)
+
+    async def applications_at(
+        self, places: Sequence[tuple[int, int]]
+    ) -> list[tuple[Application | None, Installation | None]]:
+        """The same, each with its application, which needs no installation."""
+        return await self._database.read(installations.with_applications, places)
+
     async def installations(
         self, application_id: int | None = None, server_id: int | None = None
     ) -> list[Installation]:

@@ -1,11 +1,13 @@
 """The tables as they are now. Each change here needs a migration."""
 
 import json
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Dialect,
     ForeignKey,
     Index,
@@ -15,10 +17,13 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    bindparam,
+    cast,
     false,
     text,
     true,
 )
+from sqlalchemy.types import UserDefinedType
 
 METADATA = MetaData()
 
@@ -47,6 +52,24 @@ class Words(TypeDecorator[tuple[str, ...]]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[str, ...]:
         return tuple(json.loads(value)) if value else ()
+
+
+class _Ids(UserDefinedType[Sequence[int]]):
+    cache_ok = True
+
+    def get_col_spec(self, **_options: object) -> str:
+        return "BIGINT[]"
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[Sequence[int] | None], str]:
+        return lambda ids: f"{{{','.join(map(str, ids or ()))}}}"
+
+
+def id_array(name: str) -> ColumnElement[Sequence[int]]:
+    """A PostgreSQL parameter for any number of ids, so that one prepared statement serves all.
+
+    It travels as text, because psycopg would adapt a list item by item in Python.
+    """
+    return cast(bindparam(name, type_=_Ids), _Ids)
 
 
 APPLICATIONS = Table(

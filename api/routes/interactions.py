@@ -1,6 +1,5 @@
 """Answering an interaction, and the messages that follow, all on its token."""
 
-import asyncio
 from functools import partial
 from http import HTTPStatus
 
@@ -24,12 +23,9 @@ _WITH_MESSAGE = (CallbackType.MESSAGE, CallbackType.UPDATE)
 
 async def _enter(call: Call) -> Ticket:
     """Checks that the bot still stands behind the token. It never waits for the replica."""
-    ticket, registry = call.ticket, call.services.registry
+    ticket, lookups = call.ticket, call.services.lookups
     assert ticket is not None
-    bot, row = await asyncio.gather(
-        registry.application(ticket.application_id),
-        registry.installation(ticket.application_id, ticket.server_id),
-    )
+    bot, row = await lookups.application_in(ticket.application_id, ticket.server_id)
     if bot is None or bot.token_generation != ticket.token_generation:
         raise invalid_token("the bot's own token has been reset since")
     if bot.suspended:
