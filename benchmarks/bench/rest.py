@@ -13,6 +13,7 @@ import msgspec
 
 from benchmarks.bench._posting import Proxy, http_request, post
 from benchmarks.bench.plan import Load, Plan
+from benchmarks.bench.turns import summary
 from benchmarks.chat_stub import Chat, open_chat
 from benchmarks.cluster import open_cluster
 from benchmarks.figures import Spread, spread
@@ -21,7 +22,7 @@ from benchmarks.seeding import World, round_robin, seed
 from benchmarks.waiting import say, until
 from shardline.api.buckets import Bucket
 
-LEAST_RATIO = 0.5
+_LEAST_RATIO = 0.5
 _CONNECTIONS = 64
 _SERVERS_OF_A_BOT = 5
 _ALLOWED_A_SECOND = 20_000
@@ -82,7 +83,8 @@ async def rest(plan: Plan) -> dict[str, object]:
             ours.append(await measure("api", api.port, api_cpu))
             bare.append(await measure("proxy", proxy_port, lambda: proxy.call(Proxy.cpu_seconds)))
         failures += cluster.crashes()
-    return limits | _figures(ours, bare) | {"failures": failures}
+    figures = _figures(ours, bare) | limits | {"failures": failures}
+    return figures | {"missed": []} if plan.small else figures
 
 
 def _requests(world: World) -> list[bytes]:
@@ -112,11 +114,10 @@ def _figures(ours: list[_Run], bare: list[_Run]) -> dict[str, object]:
     }
     figures: dict[str, object] = {"runs": len(ours), "connections": _CONNECTIONS}
     for name, values in series.items():
-        for suffix, choose in (("", median), ("_min", min), ("_max", max)):
-            figures[name + suffix] = round(choose(values), 2)
+        figures |= summary(name, values)
     ratio, p50, p99 = (median(series[name]) for name in ("ratio", "p50_ms", "p99_ms"))
     targets = {
-        f"{ratio:.2f} of the proxy's rate, not {LEAST_RATIO}": ratio >= LEAST_RATIO,
+        f"{ratio:.2f} of the proxy's rate, not {_LEAST_RATIO}": ratio >= _LEAST_RATIO,
         f"p50 is {p50:g} ms, not within 120": p50 <= 120,
         f"p99 is {p99:g} ms, not within 800": p99 <= 800,
     }

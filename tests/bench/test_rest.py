@@ -1,0 +1,14 @@
+"""One small run of message posts, through the real role and the proxy."""
+
+from benchmarks.bench.plan import Plan
+from benchmarks.bench.rest import rest
+from benchmarks.cluster import Site
+
+
+async def test_every_post_is_allowed_and_reaches_the_chat_once(
+    kafka, redis_url, postgres_server, tmp_path
+):
+    site = Site(tmp_path, kafka, redis_url, postgres_server.url())
+    figures = await rest(Plan(site, runs=1, small=True))
+    assert figures["failures"] == []
+    assert min(figures["posts_per_s"], figures["proxy_posts_per_s"]) > 0
