@@ -13,14 +13,18 @@ from shardline.schemas.ids import shard_of
 _MOST_READ = 64
 _PATIENCE_SECONDS = 0.25
 
-_MARK = """
+MARK_FUNCTION = """
 local now = redis.call('TIME')[1]
-for n, key in ipairs(KEYS) do
-  local seconds = tonumber(ARGV[2 * n])
-  redis.call('ZADD', key, now + seconds, ARGV[2 * n - 1])
+local function mark(key, member, seconds)
+  redis.call('ZADD', key, now + seconds, member)
   redis.call('ZREMRANGEBYSCORE', key, 0, now)
   if redis.call('TTL', key) < seconds and seconds > 0 then redis.call('EXPIRE', key, seconds) end
 end
+"""
+"""Lua, for a script that marks beside other work. `Attendance.terms` gives its arguments."""
+
+_MARK = f"""{MARK_FUNCTION}
+for n, key in ipairs(KEYS) do mark(key, ARGV[2 * n - 1], tonumber(ARGV[2 * n])) end
 """
 _READ = """
 local now, found = redis.call('TIME')[1], {}
@@ -46,13 +50,14 @@ class Attendance:
         self._mark = redis.register_script(_MARK)
         self._read = redis.register_script(_READ)
 
+    def terms(self, mark: Mark) -> tuple[str, str, int]:
+        application_id, (number, count), session_id, seconds = mark
+        return f"{self._prefix}{application_id}", f"{number}:{count}:{session_id}", seconds
+
     async def mark(self, marks: Sequence[Mark]) -> None:
         """Raises `RedisError`."""
-        terms: list[str | int] = []
-        for _, (number, count), session_id, seconds in marks:
-            terms += (f"{number}:{count}:{session_id}", seconds)
-        if marks:
-            await self._mark([f"{self._prefix}{mark.application_id}" for mark in marks], terms)
+        if terms := [self.terms(mark) for mark in marks]:
+            await self._mark([each[0] for each in terms], [t for each in terms for t in each[1:]])
 
     async def was_forgotten(self, node: str) -> bool:
         """Whether Redis has lost its data since this node last asked. Raises `RedisError`."""

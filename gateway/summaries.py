@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import hmac
+import struct
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,25 +14,28 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from shardline.connectors.attendance import Attendance, Mark
+from shardline.connectors.attendance import MARK_FUNCTION, Attendance, Mark
 from shardline.connectors.batching import Batcher
 from shardline.gateway.cursor import Checkpoint
 from shardline.registry.tokens import strip_prefix
 
 # Only the latest owner may write. An ended session keeps its epoch until it expires, so that an
 # earlier owner cannot bring it back.
-_SAVE = """
-local held = {}
-for n, key in ipairs(KEYS) do
-  local epoch, summary, ttl = ARGV[3 * n - 2], ARGV[3 * n - 1], ARGV[3 * n]
+# Redis's client is slow for each argument and each item of a reply, so both travel packed.
+_SAVE = f"""{MARK_FUNCTION}
+local held, at = {{}}, 1
+for n = 1, #KEYS / 2 do
+  local key, epoch, seconds, member, summary = KEYS[2 * n - 1]
+  epoch, seconds, member, summary, at = struct.unpack('>I4I4Bc0I4c0', ARGV[1], at)
   held[n] = 0
-  if tonumber(redis.call('HGET', key, 'epoch') or 0) <= tonumber(epoch) then
+  if tonumber(redis.call('HGET', key, 'epoch') or 0) <= epoch then
     redis.call('HSET', key, 'epoch', epoch, 'summary', summary, 'claimed', 0)
-    redis.call('PEXPIRE', key, ttl)
+    redis.call('PEXPIRE', key, ARGV[2])
+    if member ~= '' then mark(KEYS[2 * n], member, seconds) end
     held[n] = 1
   end
 end
-return held
+return table.concat(held)
 """
 _LOAD = """
 local found = {}
@@ -98,6 +102,7 @@ class Save(NamedTuple):
 
 
 _DECODER = msgspec.msgpack.Decoder(Summary)
+_SAVE_HEAD = struct.Struct(">IIB")
 
 
 def digest_token(session_id: str, token: str) -> bytes:
@@ -138,11 +143,14 @@ class Summaries:
 
     async def save(self, saves: Sequence[Save]) -> list[bool]:
         """For each, whether this node still owns the session."""
-        arguments: list[int | bytes] = []
-        for _, epoch, summary, _ in saves:
+        keys: list[str] = []
+        packed: list[bytes] = []
+        for session_id, epoch, summary, mark in saves:
+            key = self._prefix + session_id
+            place, member, seconds = self.attendance.terms(mark) if mark else (key, "", 0)
             raw = b"" if summary is None else msgspec.msgpack.encode(summary)
-            arguments += (epoch, raw, self._keep_ms)
-        held = await self._save([self._prefix + save.session_id for save in saves], arguments)
-        owned = zip(saves, held, strict=True)
-        await self.attendance.mark([save.mark for save, ours in owned if ours and save.mark])
-        return [bool(flag) for flag in held]
+            keys += (key, place)
+            head = _SAVE_HEAD.pack(epoch, seconds, len(member))
+            packed += (head, member.encode(), len(raw).to_bytes(4), raw)
+        held = await self._save(keys, [b"".join(packed), self._keep_ms])
+        return [flag == ord("1") for flag in held]
