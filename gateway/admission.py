@@ -1,5 +1,6 @@
 """IDENTIFY and RESUME: deciding whether a socket gets a session, and building it."""
 
+import asyncio
 import re
 import secrets
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ from shardline.topics.tail import ExpiredError, ReadError
 
 _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 _READY_SEQUENCE = 1
+_SNAPSHOTS_AT_ONCE = 25
+_SNAPSHOTS_PER_SECOND = 1500
 
 
 class RefusedError(Exception):
@@ -129,9 +132,7 @@ class Admission:
 
         session_id = secrets.token_hex(16)
         request = SnapshotRequest(application.id, session_id, command.intents, spread)
-        await self.producer.send(
-            [commit_record(self.catalogue, request.to(id_)) for id_ in servers]
-        )
+        await self._ask_for_snapshots(request, servers)
         identity = Identity(
             session_id=session_id,
             application_id=application.id,
@@ -163,6 +164,20 @@ class Admission:
             "presences": (),
         }
         return session, json_text.encode(ready | ({"shard": shard} if command.shard else {}))
+
+    async def _ask_for_snapshots(self, request: SnapshotRequest, servers: list[int]) -> None:
+        """Paced, because every other bot's events queue behind these in the workers."""
+        loop = asyncio.get_running_loop()
+        start, at = loop.time(), 0
+        while at < len(servers):
+            if at:
+                await asyncio.sleep(start + at / _SNAPSHOTS_PER_SECOND - loop.time())
+            # By the clock, so that a distant Kafka makes the sends larger and not the wait longer.
+            due = max(at, int((loop.time() - start) * _SNAPSHOTS_PER_SECOND)) + _SNAPSHOTS_AT_ONCE
+            await self.producer.send(
+                [commit_record(self.catalogue, request.to(id_)) for id_ in servers[at:due]]
+            )
+            at = due
 
     async def _resume(self, command: Resume, link: Link) -> tuple[Session, int]:
         session_id, sequence = command.session_id, command.sequence
