@@ -1,13 +1,15 @@
-"""One bot's socket: the aiohttp shell around the protocol."""
+"""One bot's socket: the asyncio shell around the protocol."""
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import structlog
-from aiohttp import WebSocketError, WSMsgType, web
+from aiohttp import WSMessage, WSMsgType, web
 
 from shardline.connectors.addresses import client_address
 from shardline.gateway.admission import Admission, RefusedError
@@ -20,17 +22,18 @@ from shardline.gateway.commands import (
     RequestMembers,
     Resume,
 )
+from shardline.gateway.intake import Intake
 from shardline.gateway.link import Link
 from shardline.gateway.lobby import Lobby
 from shardline.gateway.presence import Presences
-from shardline.gateway.protocol import HEARTBEAT_ACK, RECONNECT, Handshake, Protocol, read_query
+from shardline.gateway.protocol import HEARTBEAT_ACK, RECONNECT, Protocol, read_query
 from shardline.gateway.roster import Roster
 from shardline.gateway.session import Session
 from shardline.gateway.settings import GatewaySettings
 from shardline.gateway.throttle import FLEET_RATE
+from shardline.gateway.upgrade import Inbox, upgrade
 from shardline.gateway.wire import new_encoder, pong_frame
 from shardline.schemas.codes import CloseCode
-from shardline.schemas.limits import CLIENT_FRAME_BYTES
 from shardline.telemetry import metrics
 from shardline.topics.tail import ExpiredError, ReadError
 
@@ -42,6 +45,8 @@ _MOST_WAITING_REQUESTS = 1000
 _RESUMES_AT_ONCE = 1000
 _LINGER_SECONDS = 1
 _SLOW_GOODBYE_SECONDS = 60
+_EXACT_SECONDS = 10
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 
 
 @dataclass
@@ -56,50 +61,48 @@ class Node:
     lobby: Lobby
     links: set[Link] = field(default_factory=set)
     resuming: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_RESUMES_AT_ONCE))
+    inbox: Inbox = field(default_factory=Inbox)
 
-
-class _ReadOnlySocket(web.WebSocketResponse):
-    async def close(self, **_why: Any) -> bool:
-        """`Link` closes. aiohttp would use codes that Discord's libraries do not expect."""
-        return True
+    def __post_init__(self) -> None:
+        self.intake = Intake(self.roster)
 
 
 async def serve_socket(node: Node, request: web.Request) -> web.StreamResponse:
-    socket = _ReadOnlySocket(
-        autoclose=False, autoping=False, compress=False, max_msg_size=CLIENT_FRAME_BYTES + 1
-    )
-    if not socket.can_prepare(request):
-        return web.Response(status=426, text="This is the gateway. Connect with a WebSocket.\n")
-    try:
-        writer = await socket.prepare(request)
-    except ConnectionError:  # the bot gave up waiting
-        return web.Response(status=400)
-    if request.transport is not None:
-        await _Connection(node, request, Link(request.transport, writer)).run(socket)
-    return socket
+    return await upgrade(request, partial(_Connection, node, request))
 
 
-class _Connection:
+class _Connection(asyncio.Protocol):
+    """While it is idle it has no task, and nothing of the request that opened it."""
+
     __slots__ = (
         "_address",
         "_checks_at",
+        "_finished",
+        "_ignored",
         "_link",
         "_loop",
         "_node",
+        "_parked_file",
         "_protocol",
         "_query",
+        "_reader",
         "_requests",
         "_serving",
         "_session",
         "_tasks",
         "_timer",
+        "_transport",
+        "_version",
     )
 
-    def __init__(self, node: Node, request: web.Request, link: Link) -> None:
+    def __init__(self, node: Node, request: web.Request, transport: asyncio.Transport) -> None:
         limits = node.settings
         self._node = node
-        self._link = link
-        self._query = request.query
+        self._transport = transport
+        self._parked_file: int | None = None
+        self._link = Link(transport)
+        self._reader = node.inbox.new_reader()
+        self._query: Mapping[str, str] | None = request.query
         forwarded = request.headers.getall("X-Forwarded-For", ())
         self._address = client_address(request.remote, forwarded, limits.trusted_proxies)
         self._loop = asyncio.get_running_loop()
@@ -110,68 +113,89 @@ class _Connection:
             limits.frames_per_minute,
         )
         self._session: Session | None = None
-        self._requests: deque[RequestMembers | Presence] = deque()
-        self._serving = False
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._checks_at = self._protocol.deadline
-        self._timer = self._loop.call_at(self._checks_at, self._check_time)
+        self._requests: deque[RequestMembers | Presence] | None = None
+        self._serving = self._finished = False
+        self._version = self._ignored = 0
+        self._tasks: list[asyncio.Task[None]] = []
+        self._set_timer()
 
-    async def run(self, socket: web.WebSocketResponse) -> None:
-        link, peer_code = self._link, None
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        link, node = self._link, self._node
         link.on_close = self._end
-        self._node.links.add(link)
+        node.links.add(link)
+        query, self._query = self._query, None
         try:
-            handshake = self._greet()
-            peer_code = await self._read(socket, handshake)
-        finally:
-            # If we closed first the session has already left, whatever code the bot answers with.
-            if self._session is not None and peer_code in _ENDS_SESSION:
-                self._session.ended = True
-            self._end(peer_code, "connection lost" if peer_code is None else "closed by the bot")
-            self._node.links.discard(link)
-            link.finish(peer_code)
-
-    def _greet(self) -> Handshake:
-        try:
-            handshake = read_query(self._query)
+            self._version, compress = read_query(query or {})
         except ProtocolError as error:
-            self._link.close(error.code, str(error))
-            return Handshake(10, None)
-        shared = self._node.settings.compression == "shared"
-        self._link.encoder = new_encoder(handshake.compress, shared=shared)
-        self._link.send(self._protocol.hello())
-        self._node.lobby.enter(self._link, self._address)
-        return handshake
+            link.close(error.code, str(error))
+            return
+        link.encoder = new_encoder(compress, shared=node.settings.compression == "shared")
+        link.send(self._protocol.hello())
+        node.lobby.enter(link, self._address)
 
-    async def _read(self, socket: web.WebSocketResponse, handshake: Handshake) -> int | None:
-        """Until the socket ends. Gives the code that the bot closed it with, if it did."""
-        link, ignored = self._link, 0
-        while True:
-            message = await socket.receive()
-            if message.type is WSMsgType.CLOSE:
-                return int(message.data)
-            if message.type is WSMsgType.ERROR and isinstance(message.data, WebSocketError):
-                link.close(CloseCode.DECODE_ERROR, "the frame is too large or is not well formed")
-                # Closing with input unread resets the connection, and the code would be lost.
-                await asyncio.sleep(_LINGER_SECONDS)
-            if message.type in (WSMsgType.ERROR, WSMsgType.CLOSING, WSMsgType.CLOSED):
-                return None
-            if link.closed:
-                ignored += 1
-                if ignored > 10 * self._node.settings.frames_per_minute:
-                    return None
-                continue
+    def data_received(self, data: bytes) -> None:
+        self._read(data)
+        self._park(len(data))
+
+    def pause_writing(self) -> None:
+        self._link.pause()
+
+    def resume_writing(self) -> None:
+        self._link.unpause()
+
+    def eof_received(self) -> None:
+        self._finish(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._parked_file is not None:
+            self._node.intake.release(self._parked_file)
+        self._finish(None)
+
+    def _park(self, just_read: int) -> None:
+        if self._session is not None:
+            self._parked_file = self._node.intake.consider(self._transport, self._read, just_read)
+
+    def _read(self, data: bytes) -> None:
+        for message in self._node.inbox.parse(self._reader, data):
+            if self._finished:
+                return
             try:
-                if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                    self._obey(message.data, handshake)
-                else:
-                    self._protocol.count_frame(self._loop.time())
-                    if message.type is WSMsgType.PING:
-                        link.write(pong_frame(bytes(message.data)))
-            except ProtocolError as error:
-                link.close(error.code, str(error))
+                self._take(message)
+            except Exception as error:
+                self._fail(error)
 
-    def _obey(self, frame: bytes | str, handshake: Handshake) -> None:
+    def _take(self, message: WSMessage) -> None:
+        link, kind = self._link, message.type
+        if kind in _DATA and not link.closed:
+            self._obey(message.data)
+        elif kind is WSMsgType.CLOSE:
+            self._finish(int(message.data))
+        elif kind is WSMsgType.ERROR:
+            link.close(CloseCode.DECODE_ERROR, "the frame is too large or is not well formed")
+            # Closing with input unread resets the connection, and the code would be lost.
+            self._timer = self._loop.call_later(_LINGER_SECONDS, self._finish, None)
+        elif link.closed:
+            self._ignored += 1
+            if self._ignored > 10 * self._node.settings.frames_per_minute:
+                self._finish(None)
+        else:
+            self._protocol.count_frame(self._loop.time())
+            if kind is WSMsgType.PING:
+                link.write(pong_frame(bytes(message.data)))
+
+    def _finish(self, peer_code: int | None) -> None:
+        """With the code that the bot closed the socket with, if it did."""
+        if self._finished:
+            return
+        self._finished = True
+        # If we closed first the session has already left, whatever code the bot answers with.
+        if self._session is not None and peer_code in _ENDS_SESSION:
+            self._session.ended = True
+        self._end(peer_code, "connection lost" if peer_code is None else "closed by the bot")
+        self._node.links.discard(self._link)
+        self._link.finish(peer_code)
+
+    def _obey(self, frame: bytes | str) -> None:
         command = self._protocol.receive(frame, self._loop.time())
         if isinstance(command, Heartbeat):
             self._link.send(HEARTBEAT_ACK)
@@ -179,15 +203,15 @@ class _Connection:
                 self._session.acknowledge(command.sequence)
         elif isinstance(command, Identify):
             self._node.lobby.note_request(self._link)
-            self._spawn(self._identify(command, handshake.version))
+            self._spawn(self._identify(command))
         elif isinstance(command, Resume):
             self._node.lobby.note_request(self._link)
             self._spawn(self._resume(command))
         elif isinstance(command, RequestMembers | Presence):
             self._enqueue(command)
 
-    async def _identify(self, command: Identify, version: int) -> None:
-        admission = self._node.admission
+    async def _identify(self, command: Identify) -> None:
+        admission, version = self._node.admission, self._version
         try:
             session, ready = await admission.identify(command, self._link, version, self._address)
         except RefusedError as refusal:
@@ -239,11 +263,12 @@ class _Connection:
         self._node.lobby.leave(self._link)
         self._link.goodbye_seconds = _SLOW_GOODBYE_SECONDS
         self._node.roster.add(session)
+        self._park(0)
         self._serve_soon()
 
     def _refuse(self, *, blameless: bool = False) -> None:
         self._node.lobby.note_refusal(self._link)
-        self._requests.clear()
+        self._requests = None
         self._link.send(self._protocol.refuse_session(self._loop.time(), blameless=blameless))
         if self._protocol.deadline < self._checks_at:
             self._timer.cancel()
@@ -251,6 +276,7 @@ class _Connection:
 
     def _enqueue(self, request: RequestMembers | Presence) -> None:
         """Requests are served one at a time, which bounds what a socket can ask of the chat."""
+        self._requests = self._requests or deque()
         if len(self._requests) >= _MOST_WAITING_REQUESTS:
             raise ProtocolError(CloseCode.RATE_LIMITED, "too many requests are unanswered")
         self._requests.append(request)
@@ -268,19 +294,22 @@ class _Connection:
                 self._node.presences.update(session.application_id, request)
             else:
                 await self._node.chunks.answer(session, request)
-        self._serving = False
+        self._serving, self._requests = False, None
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(work)
-        self._tasks.add(task)
+        self._tasks.append(task)
         task.add_done_callback(self._reap)
 
     def _reap(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
+        self._tasks.remove(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
         if isinstance(error, ProtocolError):
             self._link.close(error.code, str(error))
-        elif error is not None:
+        else:
             log.error("a session failed", exc_info=error)
             self._link.close(CloseCode.UNKNOWN_ERROR, "something went wrong here: resume")
 
@@ -290,13 +319,18 @@ class _Connection:
         except ProtocolError as error:
             self._link.close(error.code, str(error))
         else:
-            self._checks_at = self._protocol.deadline + 0.01
-            self._timer = self._loop.call_at(self._checks_at, self._check_time)
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        due = self._protocol.deadline + 0.01
+        # Waking the loop costs more than a check does, so distant ones share a whole second.
+        self._checks_at = math.ceil(due) if due > self._loop.time() + _EXACT_SECONDS else due
+        self._timer = self._loop.call_at(self._checks_at, self._check_time)
 
     def _end(self, code: int | None, reason: str) -> None:
         self._node.lobby.leave(self._link)
         self._timer.cancel()
-        self._requests.clear()
+        self._requests = None
         for task in self._tasks:
             task.cancel()
         session, self._session = self._session, None

@@ -5,8 +5,6 @@ import contextlib
 import socket
 from collections.abc import Callable
 
-from aiohttp.abc import AbstractStreamWriter
-
 from shardline.gateway.wire import close_frame, new_encoder
 from shardline.telemetry import metrics
 
@@ -20,17 +18,17 @@ _GOODBYE_SECONDS = 2
 class Link:
     __slots__ = (
         "_abort",
+        "_drained",
         "_transport",
-        "_writer",
         "closed",
         "encoder",
         "goodbye_seconds",
         "on_close",
     )
 
-    def __init__(self, transport: asyncio.Transport, writer: AbstractStreamWriter) -> None:
+    def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
-        self._writer = writer
+        self._drained: asyncio.Event | None = None
         self._abort: asyncio.TimerHandle | None = None
         self.encoder = new_encoder(None, shared=True)
         self.closed = False
@@ -65,9 +63,16 @@ class Link:
     async def wait_writable(self) -> None:
         """Also returns when the socket is gone."""
         while not self.gone and not self.writable:
-            with contextlib.suppress(ConnectionError):
-                await self._writer.drain()
-            await asyncio.sleep(0)
+            await (asyncio.sleep(0) if self._drained is None else self._drained.wait())
+
+    def pause(self) -> None:
+        """The transport is full, and will say when it has room."""
+        self._drained = self._drained or asyncio.Event()
+
+    def unpause(self) -> None:
+        drained, self._drained = self._drained, None
+        if drained is not None:
+            drained.set()
 
     def close(self, code: int, reason: str) -> None:
         """Say why, and give the bot a while to read that far before the socket is cut."""
@@ -85,6 +90,7 @@ class Link:
         if peer_code is not None:
             self.write(close_frame(peer_code or 1000, ""))
         self.closed, self.on_close = True, None
+        self.unpause()
         if self._abort is not None:
             self._abort.cancel()
         if self._transport.get_write_buffer_size():

@@ -1,0 +1,70 @@
+"""Taking a socket over from aiohttp once it is a WebSocket. The only reach into its internals.
+
+aiohttp would keep the request, its parser and two tasks for as long as the socket is open, which
+is more than all the rest of a session.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, cast
+
+from aiohttp import WSMessage, WSMsgType, web
+from aiohttp._websocket.reader import WebSocketDataQueue, WebSocketReader
+
+from shardline.schemas.limits import CLIENT_FRAME_BYTES
+
+
+class _Handshake(web.WebSocketResponse):
+    def _post_start(self, *_args: Any, **_more: Any) -> None:
+        """aiohttp would start to read here."""
+
+    async def close(self, **_why: Any) -> bool:
+        """`Link` closes. aiohttp would use codes that Discord's libraries do not expect."""
+        return True
+
+
+async def upgrade(
+    request: web.Request, new_protocol: Callable[[asyncio.Transport], asyncio.Protocol]
+) -> web.StreamResponse:
+    """Answer the handshake, and hand the transport to a protocol. Gives the handler's response."""
+    response = _Handshake(compress=False)
+    if not response.can_prepare(request):
+        return web.Response(status=426, text="This is the gateway. Connect with a WebSocket.\n")
+    try:
+        await response.prepare(request)
+    except ConnectionError:  # the bot gave up waiting
+        return web.Response(status=400)
+    handler, transport = request.protocol, request.transport
+    if transport is not None and not transport.is_closing():
+        protocol, early = new_protocol(transport), handler._message_tail
+        handler.transport = None  # or it would close it
+        handler.connection_lost(None)
+        transport.set_protocol(protocol)
+        transport.resume_reading()
+        protocol.connection_made(transport)
+        if early:
+            protocol.data_received(early)
+    return response
+
+
+class Inbox(WebSocketDataQueue):
+    """Where aiohttp's readers put messages. It is emptied at once, so one serves every socket."""
+
+    def __init__(self) -> None:
+        super().__init__(cast(Any, None), 1, loop=asyncio.get_running_loop())
+        self._messages: list[WSMessage] = []
+
+    def new_reader(self) -> WebSocketReader:
+        return WebSocketReader(self, CLIENT_FRAME_BYTES + 1, compress=False, decode_text=True)
+
+    def parse(self, reader: WebSocketReader, data: bytes) -> list[WSMessage]:
+        """The messages that `data` completes. After an ERROR a reader gives no more."""
+        reader.feed_data(data)
+        messages, self._messages = self._messages, []
+        return messages
+
+    def feed_data(self, data: Any, size: int) -> None:
+        self._messages.append(data)
+
+    def set_exception(self, exc: BaseException, exc_cause: object = None) -> None:
+        self._messages.append(WSMessage(WSMsgType.ERROR, exc, None))
