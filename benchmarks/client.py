@@ -49,6 +49,8 @@ class Flock:
     ports: Sequence[int] = ()
     """The gateways to fail over among. No other port is ever tried."""
     counts: Counter[str] = field(default_factory=Counter)
+    compressed: bool = False
+    """With zlib-stream."""
 
 
 class Client:
@@ -81,7 +83,7 @@ class Client:
         self._home: tuple[int | None, str] = (None, _PATH)
         self._session_id: str | None = None
         self._sequence: int | None = None
-        self._awaited: tuple[int, ...] = ()
+        self._awaited: set[int] = set()
         self._failures = 0
         self._beat_answered = True
         self._in_session = self._served = False
@@ -119,6 +121,7 @@ class Client:
             self._after("beat", interval * random.random(), self._beat, interval)
             self._ask_for_session()
         elif frame.op == _HEARTBEAT_ACK:
+            self._flock.counts["heartbeats"] += 1
             self._beat_answered = True
         elif frame.op == _HEARTBEAT:
             self._send(_HEARTBEAT, self._sequence)
@@ -147,13 +150,14 @@ class Client:
 
     async def _connect(self, first: int | None) -> None:
         home, path = self._home if self._session_id else (None, _PATH)
+        path += _QUERY + "&compress=zlib-stream" * self._flock.compressed
         ports = random.sample(self._flock.ports, len(self._flock.ports))
         # Like a name with several addresses: a refusal leads straight to the next.
         ports.sort(key=lambda port: port != home or self._failures > 1)
         for port in [first] if first else ports:
             self._socket = socket = WebSocket(self)
             try:
-                await socket.connect(self._source, port, path + _QUERY, self._flock.receive_buffer)
+                await socket.connect(self._source, port, path, self._flock.receive_buffer)
             except (ConnectionError, TimeoutError):
                 self._socket = None
                 continue
@@ -201,8 +205,9 @@ class Client:
         if event_type == "READY":
             url = urlsplit(data["resume_gateway_url"])
             self._session_id, self._home = data["session_id"], (url.port, url.path)
-            self._awaited = tuple(int(guild["id"]) for guild in data["guilds"])
-            self._note(Kind.READY, self._awaited)
+            servers = tuple(int(guild["id"]) for guild in data["guilds"])
+            self._awaited = set(servers)
+            self._note(Kind.READY, servers)
             self._stand(in_session=True)
         elif event_type == "RESUMED":
             self._note(Kind.RESUMED)
@@ -211,7 +216,7 @@ class Client:
             server = int(data["id"])
             present = Kind.OPENED if event_type == "GUILD_CREATE" else Kind.REMOVED
             self._note(Kind.UNAVAILABLE if data.get("unavailable") else present, (server,))
-            self._awaited = tuple(other for other in self._awaited if other != server)
+            self._awaited.discard(server)
             self._stand(in_session=self._in_session)
 
     def _stand(self, *, in_session: bool) -> None:

@@ -19,6 +19,10 @@ def cpu_seconds(node: Sequence[RoleProcess]) -> float:
     return sum(process.cpu_seconds() for process in node)
 
 
+def resident_bytes(node: Sequence[RoleProcess]) -> int:
+    return sum(process.resident_bytes() for process in node)
+
+
 def kill_node(node: Sequence[RoleProcess], meanwhile: Callable[[], None] = lambda: None) -> None:
     """`meanwhile` runs when the node has stopped, but its sockets are still open."""
     # A process with many sockets is slow to die, and the others must not serve meanwhile.

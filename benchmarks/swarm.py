@@ -113,7 +113,7 @@ class Swarm:
         await asyncio.gather(*(hive.call(Hive.read_at, bot.id, rate) for hive in self._hives))
 
     async def counts(self) -> Counter[str]:
-        """Totals of each `Kind`, `closed CODE`, `given up`, `messages` and `bytes`.
+        """Totals of each `Kind`, `closed CODE`, `given up`, `heartbeats`, `messages` and `bytes`.
 
         `served` is the bots that now have a session, and word of each server in its READY.
         """
@@ -168,12 +168,14 @@ async def open_swarm(
     processes: int = 1,
     intents: int = INTENTS,
     receive_buffer: int | None = None,
+    compressed: bool = False,
 ) -> AsyncIterator[Swarm]:
     """The bots connect at `join`. `receive_buffer` fixes each socket's buffer in the kernel."""
     processes = max(processes, math.ceil(len(bots) / SOCKETS_PER_PROCESS))
     addresses = max(4, math.ceil(len(bots) / _BOTS_PER_ADDRESS))
     placed = [(b.id, b.token, str(_FIRST_ADDRESS + n % addresses)) for n, b in enumerate(bots)]
-    log, flock = cluster.site.logs / "swarm.log", Flock(intents, receive_buffer)
+    log = cluster.site.logs / "swarm.log"
+    flock = Flock(intents, receive_buffer, compressed=compressed)
     async with AsyncExitStack() as stack:
         hives = [
             await stack.enter_async_context(open_remote(log, Hive, flock, placed[n::processes]))

@@ -4,11 +4,12 @@ import asyncio
 import base64
 import os
 import socket
+import zlib
 from typing import Protocol, cast
 
 from shardline.runtime.ports import LOOPBACK
 
-_TEXT, _CLOSE, _PING, _PONG = 0x1, 0x8, 0x9, 0xA
+_TEXT, _BINARY, _CLOSE, _PING, _PONG = 0x1, 0x2, 0x8, 0x9, 0xA
 _FINAL, _MASKED = 0x80, 0x80
 # Linux's number. The port is then chosen at `connect`, which is quick however many are in use.
 _IP_BIND_ADDRESS_NO_PORT = 24
@@ -26,15 +27,16 @@ class Listener(Protocol):
 
 
 class WebSocket(asyncio.BufferedProtocol):
-    """Text messages in single frames, without compression. `on_end` is called exactly once."""
+    """Messages in single frames, as text or zlib-stream. `on_end` is called exactly once."""
 
-    __slots__ = ("_listener", "_nap", "_rest", "_transport", "_upgraded")
+    __slots__ = ("_listener", "_nap", "_rest", "_transport", "_unpacker", "_upgraded")
     _transport: asyncio.Transport
 
     def __init__(self, listener: Listener) -> None:
         self._listener: Listener | None = listener
         self._nap: asyncio.TimerHandle | None = None
         self._rest = b""
+        self._unpacker: zlib._Decompress | None = None
         self._upgraded = False
 
     async def connect(self, source: str, port: int, path: str, receive_buffer: int | None) -> None:
@@ -124,6 +126,9 @@ class WebSocket(asyncio.BufferedProtocol):
             payload = data[start:at]
             if first == _FINAL | _TEXT:
                 self._listener.on_message(payload)
+            elif first == _FINAL | _BINARY:
+                self._unpacker = self._unpacker or zlib.decompressobj()
+                self._listener.on_message(self._unpacker.decompress(payload))
             elif first == _FINAL | _CLOSE:
                 self.send(payload[:2], _CLOSE)
                 self._end(int.from_bytes(payload[:2]), payload[2:].decode())

@@ -1,0 +1,11 @@
+"""One small run of idle, compressed sessions, through the real roles."""
+
+from benchmarks.bench.idle import idle
+from benchmarks.bench.plan import Plan
+from benchmarks.cluster import Site
+
+
+async def test_every_session_is_answered_and_kept(kafka, redis_url, postgres_server, tmp_path):
+    site = Site(tmp_path, kafka, redis_url, postgres_server.url())
+    figures = await idle(Plan(site, runs=1, small=True))
+    assert (figures["failures"], figures["lost"]) == ([], 0)
