@@ -6,7 +6,7 @@ well accept it. A property test holds the two against each other.
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
 
@@ -20,19 +20,23 @@ _TYPES: dict[Rule, Any] = {
     shape.text: str,
     shape.timestamp: Annotated[str, Meta(max_length=64)],
 }
-_CARRIED = str | int | bool | None | UnsetType
+_PLAIN = str | int | bool | None
+_CARRIED = _PLAIN | dict[str, _PLAIN] | UnsetType
 _timestamp = lru_cache(maxsize=1 << 14)(shape.timestamp)
 
 
-def compiled(form: Shape, carried: Mapping[Rule, tuple[str, ...]]) -> type[Struct]:
-    """`carried` gives, for a shape, the fields beyond its own that may hold a plain value.
+class Hints(NamedTuple):
+    carried: Mapping[Rule, tuple[str, ...]]
+    """For a shape: fields beyond its own, which may hold a plain value or a flat object."""
+    types: Mapping[Rule, type[Struct]] = {}
+    """For a rule that hides its shape: the struct to read instead."""
 
-    Decoding raises `MisfitError` as well as msgspec's errors.
-    """
-    fields: list[Any] = [(name, _CARRIED, UNSET) for name in carried.get(form, ())]
+
+def compiled(form: Shape, hints: Hints) -> type[Struct]:
+    """Decoding raises `MisfitError` as well as msgspec's errors."""
+    fields: list[Any] = [(name, _CARRIED, UNSET) for name in hints.carried.get(form, ())]
     for name, field in form.fields.items():
-        if (declared := _declared(field, carried)) is not None:
-            fields.append((name, *declared))
+        fields.append((name, *_declared(field, hints)))
     finish = _finisher(form)
     return defstruct(
         "Compiled",
@@ -44,13 +48,13 @@ def compiled(form: Shape, carried: Mapping[Rule, tuple[str, ...]]) -> type[Struc
     )
 
 
-def _declared(field: Field, carried: Mapping[Rule, tuple[str, ...]]) -> tuple[Any, ...] | None:
-    """Its type and its default, or None if it may not be given at all."""
-    kind = _type_of(field.rule, carried)
+def _declared(field: Field, hints: Hints) -> tuple[Any, ...]:
+    """Its type, and its default if it has one."""
+    kind = _type_of(field.rule, hints)
     if field.is_required or isinstance(field.absent, dict):
         return (kind or _Never,)
     if field.keeps_null:
-        return None | UnsetType, UNSET
+        return (kind or _Never) | None | UnsetType, UNSET
     if field == shape.optional(field.rule) or callable(field.absent):
         return (kind or _Never) | UnsetType, UNSET
     if field.absent is None:
@@ -62,13 +66,13 @@ class _Never:
     """No JSON is of this type."""
 
 
-def _type_of(rule: Rule, carried: Mapping[Rule, tuple[str, ...]]) -> Any:
+def _type_of(rule: Rule, hints: Hints) -> Any:
     if type(rule) is Shape:
-        return compiled(rule, carried)
+        return compiled(rule, hints)
     if (each := getattr(rule, "each", None)) is not None and each is not shape.timestamp:
-        inner, most = _type_of(each, carried), vars(rule)["keywords"]["maxItems"]
+        inner, most = _type_of(each, hints), vars(rule)["keywords"]["maxItems"]
         return inner and Annotated[tuple[inner, ...], Meta(max_length=most)]  # type: ignore[valid-type]
-    return _TYPES.get(rule)
+    return hints.types.get(rule) or _TYPES.get(rule)
 
 
 def _finisher(form: Shape) -> Callable[[Any], None] | None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from shardline.schemas import avro_binary as avro
-from shardline.schemas.compiled import compiled
+from shardline.schemas.compiled import Hints, compiled
 from shardline.schemas.faults import MalformedError
 from shardline.schemas.framing import SCHEMA_IDS
 from shardline.schemas.ids import parse_id
@@ -15,16 +15,19 @@ from shardline.schemas.objects import ATTACHMENT, MESSAGE, PARTIAL_MEMBER, USER
 TYPE = "MESSAGE_CREATE"
 
 _OF_USERS = ("avatar_decoration_data", "banner", "accent_color", "flags", "primary_guild", "clan")
-Message: Any = compiled(
-    MESSAGE,
-    {
-        MESSAGE: ("nonce", "position"),
-        USER: _OF_USERS,
-        vars(MESSAGE.fields["mentions"].rule)["each"]: _OF_USERS,
-        PARTIAL_MEMBER: ("banner",),
-        ATTACHMENT: ("content_type", "description", "width", "height"),
-    },
-)
+_OF_EMBEDS = ("title", "description", "url", "color", "timestamp")
+_IN_EMBEDS = ("author", "footer", "image", "thumbnail", "provider", "video")
+_RULES = {name: field.rule for name, field in MESSAGE.fields.items()}
+_CARRIED = {
+    MESSAGE: ("nonce", "position"),
+    USER: _OF_USERS,
+    vars(_RULES["mentions"])["each"]: _OF_USERS,
+    vars(_RULES["embeds"])["each"]: _OF_EMBEDS + _IN_EMBEDS,
+    PARTIAL_MEMBER: ("banner",),
+    ATTACHMENT: ("content_type", "description", "width", "height"),
+}
+_Quoted = compiled(MESSAGE, Hints(_CARRIED))
+Message: Any = compiled(MESSAGE, Hints(_CARRIED, {_RULES["referenced_message"]: _Quoted}))
 _JsonCommit: Any = msgspec.defstruct(
     "_JsonCommit",
     [

@@ -225,9 +225,13 @@ def timestamp(value: Any) -> str:
     raise MisfitError("expected an ISO 8601 time with a zone, such as 2026-01-31T12:00:00Z")
 
 
-@lru_cache(maxsize=256)
 def to_timestamp(ms: int) -> str:
-    return (_UNIX_EPOCH + timedelta(milliseconds=ms)).isoformat(timespec="microseconds")
+    return f"{_whole_seconds(ms // 1000)}.{ms % 1000:03}000+00:00"
+
+
+@lru_cache(maxsize=256)
+def _whole_seconds(since_1970: int) -> str:
+    return (_UNIX_EPOCH + timedelta(seconds=since_1970)).isoformat()[:19]
 
 
 def to_ms(iso: str) -> int:

@@ -15,7 +15,6 @@ from shardline.entitlement.audience import Access
 from shardline.schemas import json_text, outlines
 from shardline.schemas.commits import DIRECT, Commit, decode_commit, encode_commit
 from shardline.schemas.faults import MalformedError
-from shardline.schemas.flags import EPHEMERAL_MESSAGE
 from shardline.schemas.limits import COMMIT_BYTES
 from shardline.schemas.messages import read_message
 from shardline.schemas.records import DEAD_LETTER, DeadLetter
@@ -33,7 +32,7 @@ from shardline.streams.refusals import (
     reason_for,
 )
 from shardline.streams.runs import PART_BYTES, Runs
-from shardline.streams.shortcuts import LoadedServer, Shortcuts, redacted
+from shardline.streams.shortcuts import LoadedServer, Shortcuts, is_for_all_viewers, redacted
 from shardline.telemetry import metrics
 from shardline.topics.catalogue import Catalogue
 from shardline.topics.lanes import partition_of
@@ -127,7 +126,7 @@ class Batch:
         if known is None:
             home = partition_of(b"%d" % server_id, self._catalogue.commits.partitions)
             known = Shortcuts(server_id, home)
-        if known.partition != self._partition or message.flags & EPHEMERAL_MESSAGE:
+        if known.partition != self._partition or not is_for_all_viewers(message):
             return False
         way = known.ways.get(message.channel_id)
         if way is None:

@@ -7,7 +7,7 @@ import msgspec
 from shardline.entitlement.audience import Access, Readers, server_views
 from shardline.entitlement.redaction import exempt_readers, redact
 from shardline.schemas import json_text, messages
-from shardline.schemas.flags import Intent
+from shardline.schemas.flags import EPHEMERAL_MESSAGE, Intent
 from shardline.schemas.ids import parse_id
 from shardline.schemas.state import Standing
 from shardline.streams.announcements import Notice
@@ -90,6 +90,14 @@ class Shortcuts:
         self.ways[channel_id] = way
         self.size += 1 + sum(len(course.strands) for course in courses)
         return way
+
+
+def is_for_all_viewers(message: Any) -> bool:
+    """Whether all who view its channel may have it, and the message that it replies to."""
+    quoted = message.referenced_message
+    if quoted and (quoted.flags & EPHEMERAL_MESSAGE or quoted.channel_id != message.channel_id):
+        return False
+    return not message.flags & EPHEMERAL_MESSAGE
 
 
 def redacted(message: Any, way: Way) -> bytes | None:

@@ -27,10 +27,10 @@ FULL = {
     "mentions": [USER | {"member": MEMBER}],
     "mention_roles": ["5"],
     "attachments": [{"id": "24", "filename": "a.png", "url": "u", "width": 3}],
-    "embeds": [{"fields": [{"name": "n"}]}],
+    "embeds": [{"fields": [{"name": "n"}], "title": "t", "footer": {"text": "f"}}],
     "components": [],
     "message_reference": {"message_id": "25", "channel_id": "22"},
-    "referenced_message": None,
+    "referenced_message": {"id": "25", "channel_id": "22", "author": USER},
 }
 ODD = [
     *(None, True, 0, 21, -1, 2**31, 2**63, 1.5, 1.0),
