@@ -1,5 +1,6 @@
 """A session's place on its lane. Its sequence numbers are a pure function of the lane's records."""
 
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 import msgspec
@@ -26,6 +27,9 @@ class Membership(IntEnum):
     """Named in READY. Only the answer to this session's own request counts."""
     UNAVAILABLE = 1
     OPEN = 2
+
+
+_OPEN = Membership.OPEN
 
 
 class Checkpoint(Struct, frozen=True):
@@ -66,6 +70,19 @@ class Item:
         if bot in exempt:
             return Body(type_, json_text.encode(redact(type_, msgspec.json.decode(payload), bot)))
         return body
+
+
+class Loose(Struct, gc=False):
+    """An entry that few sessions get, with just enough to number it if it is plain."""
+
+    source: str
+    server_id: int
+    intents: int
+    mark: Mark
+    body: Body | None
+    """None unless it is plain."""
+    item_at: Callable[[int], Item]
+    number: int
 
 
 class Cursor:
@@ -145,6 +162,28 @@ class Cursor:
         self._marks[source] = marks[1]
         self.sequence += count
         return True
+
+    def take_plain(
+        self, entries: list[tuple[Loose, int]], floors: Mapping[int, int], room: int
+    ) -> list[Body]:
+        """Number entries, each with its generation, up to the first that is not simply sent."""
+        servers, marks, lacking, taken = self.servers, self._marks, ~self._intents, []
+        for entry, generation in entries:
+            body = entry.body
+            if (
+                body is None
+                or room <= 0
+                or servers.get(entry.server_id) is not _OPEN
+                or entry.intents & lacking
+                or entry.mark <= marks.get(entry.source, (-1, 0))
+                or (floors and generation < floors.get(entry.server_id, 0))
+            ):
+                break
+            marks[entry.source] = entry.mark
+            taken.append(body)
+            room -= body.size
+        self.sequence += len(taken)
+        return taken
 
     def _applies(self, entry: Entry, standing: Membership | None) -> bool:
         if entry.effect is Effect.EVENT:

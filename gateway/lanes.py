@@ -11,7 +11,7 @@ from typing import Protocol
 import structlog
 
 from shardline.connectors.batching import Batcher
-from shardline.gateway.cursor import Item
+from shardline.gateway.cursor import Item, Loose
 from shardline.gateway.history import History, Stretch
 from shardline.gateway.records import LaneRecord, Parcel
 from shardline.gateway.settings import GatewaySettings
@@ -23,7 +23,7 @@ from shardline.topics.tail import Archive, Fetched, Place, ReadError, Tail
 
 log = structlog.get_logger()
 
-_FLUSH_EVENTS = 256
+_FLUSH_EVENTS = 1024
 _WORTH_A_PARCEL = 8
 
 
@@ -32,6 +32,7 @@ class Reader(Protocol):
 
     def offer(self, item: Item, generation: int) -> None: ...
     def offer_parcel(self, parcel: Parcel, generation: int) -> bool: ...
+    def send_plain(self, entries: list[tuple[Loose, int]]) -> int: ...
     def flush(self) -> None: ...
     def lose_feed(self) -> None: ...
 
@@ -74,14 +75,24 @@ class Lane:
 
     def take(self, records: list[Fetched]) -> None:
         waiting: set[Reader] = set()
+        loose: dict[int, list[tuple[Loose, int]]] = defaultdict(list)
         unflushed = 0
         for fetched in records:
             self._history.append(self.place, self.position, fetched)
             if self._live:
-                unflushed += self._offer(LaneRecord(fetched), waiting)
+                record = LaneRecord(fetched)
+                if record.outline is not None and not _is_dense(record):
+                    record.sort_into(loose, self._live)
+                else:
+                    self._hand_out(loose, waiting)
+                    self._offer(record, waiting)
+                if record.audience_of and not unflushed:
+                    metrics.LANE_DELAY.observe(max(0, now_ms() - record.item(0).entry.time) / 1000)
+                unflushed += len(record.audience_of)
             self.position = fetched.offset + 1
             # Only between records: a flush can close a session, which takes its checkpoint.
             if unflushed >= _FLUSH_EVENTS or fetched is records[-1]:
+                self._hand_out(loose, waiting)
                 for reader in waiting:
                     reader.flush()
                 waiting, unflushed = set(), 0
@@ -97,14 +108,26 @@ class Lane:
         self._advanced.set()
         self._advanced = asyncio.Event()
 
-    def _offer(self, record: LaneRecord, waiting: set[Reader]) -> int:
+    def _hand_out(self, loose: dict[int, list[tuple[Loose, int]]], waiting: set[Reader]) -> None:
+        total = 0
+        for bot, entries in loose.items():
+            for reader in self._live[bot]:
+                total += (sent := reader.send_plain(entries))
+                if sent < len(entries):
+                    waiting.add(reader)
+                    for entry, generation in entries[sent:]:
+                        reader.offer(entry.item_at(entry.number), generation)
+        loose.clear()
+        metrics.DISPATCHES.inc(total)
+
+    def _offer(self, record: LaneRecord, waiting: set[Reader]) -> None:
         live, audience_of = self._live, record.audience_of
         audiences = [
             [(reader, generation) for bot, generation in named for reader in live.get(bot, ())]
             for named in record.recipients
         ]
         waiting.update([reader for audience in audiences for reader, _ in audience])
-        if len(audience_of) >= len(audiences) + _WORTH_A_PARCEL:
+        if _is_dense(record):
             audiences = _offer_parcels(record, audiences)
         if any(audiences):
             for number, audience in enumerate(map(audiences.__getitem__, audience_of)):
@@ -112,9 +135,11 @@ class Lane:
                     item = record.item(number)
                     for reader, generation in audience:
                         reader.offer(item, generation)
-        if audience_of:
-            metrics.LANE_DELAY.observe(max(0, now_ms() - record.item(0).entry.time) / 1000)
-        return len(audience_of)
+
+
+def _is_dense(record: LaneRecord) -> bool:
+    """Whether its entries mostly go to the same few audiences."""
+    return len(record.audience_of) >= _WORTH_A_PARCEL * len(record.recipients)
 
 
 def _offer_parcels(record: LaneRecord, audiences: list[Audience]) -> list[Audience]:

@@ -1,7 +1,7 @@
 """A lane record as a node reads it: entry by entry, or in parcels that many sessions share."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import chain, groupby
 from operator import or_
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from shardline.gateway.cursor import Item, Mark
-from shardline.gateway.wire import Bodies, type_field
+from shardline.gateway.cursor import Item, Loose, Mark
+from shardline.gateway.wire import Bodies, Body, type_field
 from shardline.schemas import outlines
 from shardline.schemas.deliveries import RUN, Entry, Recipient
 from shardline.schemas.faults import MalformedError
@@ -89,6 +89,27 @@ class LaneRecord:
             )
             found = self._items[number] = Item(self._source, entry)
         return found
+
+    def sort_into(
+        self, by_bot: Mapping[int, list[tuple[Loose, int]]], bots: Container[int]
+    ) -> None:
+        """Add each entry, with the generation, to the list of each of `bots` that it names."""
+        assert self.outline is not None
+        kinds, columns, base = self.outline.kinds, self.outline.columns, self.outline.first_entry
+        source, value, item_at = self._source, memoryview(self._value)[base:], self.item
+        marks = zip(columns.offsets, columns.indexes, strict=True)
+        rows = zip(columns.kinds, marks, columns.starts, columns.ends, strict=True)
+        for number, (audience, mark, start, end) in enumerate(rows):
+            kind, entry = kinds[audience], None
+            for bot, generation in kind.recipients:
+                if bot in bots:
+                    if entry is None:
+                        body = None
+                        if kind.plain:
+                            body = Body(kind.type, value[start:end])
+                        where = kind.server_id
+                        entry = Loose(source, where, kind.intents, mark, body, item_at, number)
+                    by_bot[bot].append((entry, generation))
 
     def parcels(self, audiences: tuple[int, ...]) -> list[Parcel]:
         """All the entries of these audiences, whose kinds are plain."""

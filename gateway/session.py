@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from shardline.connectors.tickets import Tickets
 from shardline.gateway.backlog import Backlog
-from shardline.gateway.cursor import Cursor, Item
+from shardline.gateway.cursor import Cursor, Item, Loose
 from shardline.gateway.interactions import with_token
 from shardline.gateway.lanes import Lane
 from shardline.gateway.link import WRITE_BYTES, Link
@@ -21,6 +21,7 @@ from shardline.schemas.invocations import INTERACTION_EVENT
 from shardline.telemetry import metrics
 
 _NEVER_WITHHELD = 2**63
+_NO_FLOORS: Mapping[int, int] = {}
 _EFFORT_PER_TURN = 250
 # Above any live rate, so that a replay ends, and low enough to leave the neighbours their turn.
 _REPLAYED_PER_SECOND = 25_000
@@ -123,6 +124,19 @@ class Session:
             return False
         self._enqueue(cursor.sequence, bodies, server_id, generation)
         return True
+
+    def send_plain(self, entries: list[tuple[Loose, int]]) -> int:
+        """Write as many of the first entries as need no queue. The others must be offered."""
+        cursor, link = self._cursor, self.link
+        first = cursor.sequence + 1
+        if self._queue or first <= self._told or not link.writable:
+            return 0
+        floors = self._floors.get(self.application_id, _NO_FLOORS)
+        bodies = cursor.take_plain(entries, floors, WRITE_BYTES)
+        if bodies:
+            self._told = cursor.sequence
+            link.write(link.encoder.dispatch_each(first, bodies))
+        return len(bodies)
 
     def say(self, event_type: str, payload: bytes) -> None:
         """A dispatch that is not on the lane. It repeats the last number."""

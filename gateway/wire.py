@@ -40,7 +40,7 @@ class Body:
     __slots__ = ("deflated", "plain", "size", "zstd")
     count = 1
 
-    def __init__(self, event_type: str, payload: bytes) -> None:
+    def __init__(self, event_type: str, payload: bytes | memoryview) -> None:
         # `t` stands before `d`, since twilight finds it by the first match in the text.
         self.plain = b"".join((type_field(event_type), payload, b"}"))
         self.size = len(self.plain)
@@ -88,12 +88,17 @@ def pong_frame(data: bytes) -> bytes:
 class Encoder(Protocol):
     """Gives whole WebSocket messages, which must reach the socket in the order they were made."""
 
+    __slots__ = ()
+
     def control(self, payload: bytes) -> bytes: ...
     def dispatch(self, sequence: int, body: Body) -> bytes: ...
     def dispatch_all(self, first: int, bodies: Bodies) -> bytes: ...
 
+    def dispatch_each(self, first: int, bodies: list[Body]) -> bytes:
+        return b"".join(map(self.dispatch, range(first, first + len(bodies)), bodies))
 
-class _Spliced:
+
+class _Spliced(Encoder):
     """Packs a body once for all sockets. Each socket's own number goes before it, unpacked."""
 
     __slots__ = ()
@@ -149,6 +154,13 @@ class _Plain(_Spliced):
 
     def dispatch(self, sequence: int, body: Body) -> bytes:
         return self._one(sequence, body.plain)
+
+    def dispatch_each(self, first: int, bodies: list[Body]) -> bytes:
+        pieces: list[bytes] = []
+        for sequence, body in enumerate(bodies, first):
+            number = b"%d," % sequence
+            pieces += self.opening(len(number) - 1, body.size), number, body.plain
+        return b"".join(pieces)
 
 
 def _shared(pack: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
@@ -223,7 +235,7 @@ class _SharedZstd(_Spliced):
         return self._one(sequence, body.zstd)
 
 
-class _SessionStream:
+class _SessionStream(Encoder):
     __slots__ = ("_flush_mode", "_packer")
 
     def __init__(self, transport: str) -> None:

@@ -32,6 +32,8 @@ class Strand(Struct, frozen=True, eq=False, gc=False):
     lane: int
     audience: bytes
     outline: Raw
+    size: int
+    """Of both."""
 
 
 class Course(Struct, frozen=True, eq=False, gc=False):
@@ -73,6 +75,7 @@ def course_of(
     for lane, recipients in routes:
         pairs = tuple([(each.application_id, each.generation) for each in recipients])
         kind = outlines.Kind(*what, view, notice.session_id, part, parts, plain, pairs)
-        strands.append(Strand(lane, encode_audience(recipients), Raw(outlines.encode(kind))))
+        audience, outline = encode_audience(recipients), outlines.encode(kind)
+        strands.append(Strand(lane, audience, Raw(outline), len(audience) + len(outline)))
     tail = encode_tail(notice.session_id, part, parts)
     return Course(tuple(strands), avro.long(view), encode_kind(*what), tail)

@@ -123,8 +123,9 @@ class Runs:
         if course is None or first == end:
             return
         self._first, self._size = end, 0
+        events, count = list(range(first, end)), end - first
         for strand in course.strands:
-            records, named = self._lanes[strand.lane], len(strand.audience) + len(strand.outline)
+            records, named = self._lanes[strand.lane], strand.size
             record = records[-1]
             if record.size + size + named > RECORD_BYTES:
                 records.append(record := _Record())
@@ -134,8 +135,8 @@ class Runs:
                 record.courses.append(course)
                 record.size += named
             record.size += size
-            record.events += range(first, end)
-            record.kinds += [number] * (end - first)
+            record.events += events
+            record.kinds += [number] * count
 
 
 def _layout(record: _Record) -> object:

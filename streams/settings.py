@@ -14,7 +14,7 @@ class StreamsSettings(KafkaSettings):
     cached_entries: int = Field(500_000, ge=1)
     """Roles, channels, members and installations that a worker keeps decoded in memory. It keeps
     as many routes, one for each channel and lane."""
-    longest_pause: float = Field(0.08, ge=0, le=1)
+    longest_pause: float = Field(0.1, ge=0, le=1)
     """Seconds for which a worker lets commits gather, from 1,000 a second. Below 50 it never
     waits. Less gives lower latency for more CPU."""
     worker_timeout: float = Field(6, ge=6)

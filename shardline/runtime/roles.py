@@ -1,7 +1,6 @@
 """`shardline run ROLE`: one role in its own process, or in several."""
 
 import asyncio
-import gc
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -18,6 +17,7 @@ from shardline.egress.settings import EgressSettings
 from shardline.gateway.settings import GatewaySettings
 from shardline.interactions.settings import InteractionsSettings
 from shardline.portal.settings import PortalSettings
+from shardline.runtime.memory import settle
 from shardline.runtime.processes import supervise
 from shardline.runtime.serving import Stop, allow_open_files, bind, serving
 from shardline.runtime.settings import load_settings
@@ -216,10 +216,7 @@ async def _serve(
             listener = bind(process.host, process.port, shared=process.reuse_port or not is_alone)
             site = await stack.enter_async_context(serving(opened.app, listener))
         started = opened
-        # What was made at the start stays, so collections need not walk it.
-        gc.freeze()
-        # Sessions and lane records live long, and a full collection over them takes seconds.
-        gc.set_threshold(20_000, 20, 50)
+        settle()
         log.info("ready" if is_alone else "a process is ready", role=name)
         await stop.wait()
         if site is not None:

@@ -54,17 +54,24 @@ class _Reader:
         self._seen["parcel taken" if taken else "parcel opened"] += bodies.count > 1
         return taken
 
+    def send_plain(self, entries):
+        first = self._cursor.sequence + 1
+        bodies = self._cursor.take_plain(entries, {}, 2000)
+        self.frames += enumerate((body.plain for body in bodies), first)
+        self._seen["loose entries, some plain"] += 0 < len(bodies) < len(entries)
+        return len(bodies)
+
     def flush(self):
         pass
 
 
-def read_live(session, start, records, seen):
-    """A session's numbered frames, with a parcel wherever one is allowed."""
+def read_live(session, start, records, seen, worth_a_parcel):
+    """A session's numbered frames, as a lane hands them out."""
     reader = _Reader(session, start, seen)
     lane = Lane(("lane", 0), start.offset, History(None, 1 << 30))
     lane.join(reader)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lanes_module, "_WORTH_A_PARCEL", 0)
+        patch.setattr(lanes_module, "_WORTH_A_PARCEL", worth_a_parcel)
         lane.take(list(map(outlined, records[start.offset :])))
     return reader.frames
 

@@ -72,6 +72,7 @@ MUST_REACH = [
     "shortcut",
     "parcel taken",
     "parcel opened",
+    "loose entries, some plain",
     "redaction",
     "hidden channel",
     "hidden quote",
@@ -132,8 +133,9 @@ def check_sessions(simulation, lanes, moments, homes):
         require(numbers == list(range(2, len(frames) + 2)), "numbers count up", numbers.__repr__)
         again = read(session, start, decoded[place], sometimes)
         require(again == frames, "a rebuilt cursor gives the same numbers", session.__repr__)
-        live = read_live(session, start, lanes[place], seen)
-        require(live == frames, "parcels give the same frames", session.__repr__)
+        for worth_a_parcel in (0, 2):
+            live = read_live(session, start, lanes[place], seen, worth_a_parcel)
+            require(live == frames, "a live lane gives the same frames", session.__repr__)
         parsed = [json.loads(b"{" + plain[plain.index(b'"t"') :]) for _, plain in frames]
         check_session(
             session,
