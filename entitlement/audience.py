@@ -1,7 +1,10 @@
 """Which bots get an event, and in what form."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from shardline.entitlement.intents import GATES, Gate, installed_intents
 from shardline.entitlement.permissions import bot_permissions, is_served
@@ -44,6 +47,17 @@ class Access:
         )
         self._permissions: dict[tuple[int | None, int], int] = {}
         self._readers: dict[tuple[int | None, int, int], Readers] = {}
+
+    def recounted(self, member_count: int) -> "Access":
+        """The next version, if nothing else differs. It keeps all that was worked out."""
+        later = copy(self)
+        later.state = copy(self.state)
+        later.state.server = replace(self.state.server, member_count=member_count)
+        return later
+
+    def agrees_with(self, other: "Access") -> bool:
+        """Whether one was recounted from the other."""
+        return self._readers is other._readers
 
     def permissions(self, bot: int, channel_id: int | None) -> int:
         bits = self._permissions.get((channel_id, bot))

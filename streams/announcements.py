@@ -70,7 +70,8 @@ def announce(edit: Edit, before: Access, after: Access, commit_type: str) -> lis
     if not staying:
         return notices
 
-    gained, lost = _differences(edit, before, after, staying)
+    same = after.agrees_with(before)
+    gained, lost = ({}, {}) if same else _differences(edit, before, after, staying)
     in_channel = [e for e in edit.events if channel_of(*e) is not None]
     for event in edit.events:
         if channel_of(*event) is None:

@@ -5,6 +5,7 @@ batches begin and end. That is what lets the gateway drop a replay's output as d
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import structlog
@@ -218,9 +219,14 @@ class Batch:
 
     def _apply(self, server: LoadedServer, verdict: Verdict) -> LoadedServer:
         if verdict.changes:
-            server = self.servers[server.id] = LoadedServer(verdict.access)
-            if self._shortcuts is not None:
-                self._shortcuts.forget(server.id)
+            if verdict.access.agrees_with(server.access):
+                server = copy(server)
+                server.access = verdict.access
+            else:
+                server = LoadedServer(verdict.access)
+                if self._shortcuts is not None:
+                    self._shortcuts.forget(server.id)
+            self.servers[server.id] = server
             for (kind, id_), body in verdict.changes.items():
                 entry = StateEntry.of(server.id, kind, id_, self._offset, body)
                 self.changes[entry.key] = entry

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from shardline.schemas.json_text import Payload
-from shardline.schemas.state import Body, Kind, ServerState
+from shardline.schemas.state import Body, Kind, Server, ServerState
 
 
 class Event(NamedTuple):
@@ -44,6 +44,14 @@ class Edit:
         installation = self.get(Kind.INSTALLATION, bot)
         if installation is not None and installation.active:
             self.amend(Kind.INSTALLATION, bot, active=False, ended_by=cause)
+
+    @property
+    def only_counts_members(self) -> bool:
+        """As when a person joins or leaves, which changes nothing for any bot."""
+        was, now = self.before.server, self.changes.get((Kind.SERVER, self.before.id))
+        if len(self.changes) != 1 or not isinstance(now, Server):
+            return False
+        return now == replace(was, member_count=now.member_count)
 
     def after(self) -> ServerState:
         state = self.before.copy()

@@ -80,7 +80,10 @@ def judge_direct(commit: Commit, time: int) -> list[Notice]:
 def edited(access: Access, time: int, change: Callable[[Edit], None], cause: str = "") -> Verdict:
     edit = Edit(access.state, time)
     change(edit)
-    after = Access(edit.after()) if edit.changes else access
+    if edit.only_counts_members:
+        after = access.recounted(edit.get(Kind.SERVER, access.state.id).member_count)
+    else:
+        after = Access(edit.after()) if edit.changes else access
     return Verdict(after, edit.changes, announce(edit, access, after, cause))
 
 
