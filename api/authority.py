@@ -20,6 +20,7 @@ from shardline.connectors.actions import (
 from shardline.entitlement.permissions import bot_permissions, is_served
 from shardline.registry.applications import Application
 from shardline.registry.grants import Installation, Status, common_permissions
+from shardline.registry.store import Registry
 from shardline.schemas.codes import THREAD_TYPES, ChannelType, ErrorCode
 from shardline.schemas.entities import channel_of, member_of_payload, state_of
 from shardline.schemas.flags import Intent, Permission
@@ -73,9 +74,9 @@ class Authority:
     """
 
     def __init__(
-        self, lookups: Lookups, replica: StateReplica, chat: ActionClient, patience: float
+        self, registry: Registry, replica: StateReplica, chat: ActionClient, patience: float
     ) -> None:
-        self._lookups = lookups
+        self.lookups = Lookups(registry)
         self._replica = replica
         self._chat = chat
         self._patience = patience
@@ -169,11 +170,11 @@ class Authority:
         Either side may be the first to learn of a loss, so the bot gets what both allow. An event
         reaches a bot just before its change reaches `state`, so a new grant is waited for.
         """
-        row = await self._lookups.installation(bot.id, server_id)
+        row = await self.lookups.installation(bot.id, server_id)
         if row is not None and self._is_behind(row, bot):
             awaited = row
             await self._wait(lambda: not self._is_behind(awaited, bot))
-            row = await self._lookups.installation(bot.id, server_id)
+            row = await self.lookups.installation(bot.id, server_id)
         if row is None or not row.live:
             return None
         state = self._replica.server(server_id)

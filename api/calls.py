@@ -3,10 +3,9 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
-
-from msgspec import Struct, field
+from typing import Any, NamedTuple, cast
 
 from shardline.api import refusals
 from shardline.api.authority import Authority, Place, Source
@@ -49,12 +48,17 @@ class Services(NamedTuple):
     authority: Authority
     chat: ActionClient
     identifies: IdentifyLimits
-    egress: EgressClient
-    outcomes: Outcomes
-    lookups: Lookups
+    # Only the routes of applications and interactions need these.
+    egress: EgressClient = cast(Any, None)
+    outcomes: Outcomes = cast(Any, None)
+
+    @property
+    def lookups(self) -> Lookups:
+        return self.authority.lookups
 
 
-class Call(Struct):
+@dataclass(slots=True)
+class Call:
     """A request that has passed its route's checks."""
 
     services: Services

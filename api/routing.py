@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -11,7 +12,6 @@ from urllib.parse import unquote
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from msgspec.structs import replace
 
 from shardline.api import refusals
 from shardline.api.authority import Place, Source

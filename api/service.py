@@ -12,7 +12,6 @@ from shardline.api.bans import Bans
 from shardline.api.calls import Services
 from shardline.api.gate import Gate
 from shardline.api.limits import Limiter
-from shardline.api.lookups import Lookups
 from shardline.api.relay import Relay
 from shardline.api.retiring import retire_spreads
 from shardline.api.routing import application
@@ -63,14 +62,11 @@ async def open_api(settings: ApiSettings) -> AsyncIterator[Api]:
             snapshots.wake()
 
         replica.on_unsettled = wake
-        lookups = Lookups(registry)
-        authority = Authority(lookups, replica, chat, settings.replica_patience)
+        authority = Authority(registry, replica, chat, settings.replica_patience)
         identifies = IdentifyLimits(redis, settings.topic_prefix, settings)
         notes = Notes(redis, settings.topic_prefix)
         outcomes = Outcomes(chat, notes, Tickets(settings).deadline_ms)
-        services = Services(
-            settings, registry, authority, chat, identifies, egress, outcomes, lookups
-        )
+        services = Services(settings, registry, authority, chat, identifies, egress, outcomes)
         limiter, bans = Limiter(redis, settings.topic_prefix), Bans(redis, settings)
         app = application(services, Gate(services, limiter, bans))
         app.add_routes(leaks.routes(settings, registry))

@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import structlog
 
@@ -31,10 +31,15 @@ class Reader(Protocol):
     application_id: int
 
     def offer(self, item: Item, generation: int) -> None: ...
-    def offer_parcel(self, parcel: Parcel, generation: int) -> bool: ...
-    def send_plain(self, entries: list[tuple[Loose, int]]) -> int: ...
     def flush(self) -> None: ...
     def lose_feed(self) -> None: ...
+
+
+class QuickReader(Reader, Protocol):
+    """It also takes several entries at once, and is offered those that it declines."""
+
+    def offer_parcel(self, parcel: Parcel, generation: int) -> bool: ...
+    def send_plain(self, entries: list[tuple[Loose, int]]) -> int: ...
 
 
 Audience = list[tuple[Reader, int]]
@@ -112,7 +117,8 @@ class Lane:
         total = 0
         for bot, entries in loose.items():
             for reader in self._live[bot]:
-                total += (sent := reader.send_plain(entries))
+                sent = reader.send_plain(entries) if _is_quick(reader) else 0
+                total += sent
                 if sent < len(entries):
                     waiting.add(reader)
                     for entry, generation in entries[sent:]:
@@ -135,6 +141,10 @@ class Lane:
                     item = record.item(number)
                     for reader, generation in audience:
                         reader.offer(item, generation)
+
+
+def _is_quick(reader: Reader) -> TypeGuard[QuickReader]:
+    return hasattr(reader, "send_plain")
 
 
 def _is_dense(record: LaneRecord) -> bool:
@@ -161,7 +171,7 @@ def _offer_parcels(record: LaneRecord, audiences: list[Audience]) -> list[Audien
             served.add(reader)
             for parcel in record.parcels(tuple(generations)):
                 generation = by_server[parcel.server_id]
-                if not reader.offer_parcel(parcel, generation):
+                if not (_is_quick(reader) and reader.offer_parcel(parcel, generation)):
                     for number in parcel.numbers:
                         reader.offer(record.item(number), generation)
     return [[each for each in audience if each[0] not in served] for audience in audiences]

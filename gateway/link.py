@@ -5,6 +5,8 @@ import contextlib
 import socket
 from collections.abc import Callable
 
+from aiohttp.abc import AbstractStreamWriter
+
 from shardline.gateway.wire import close_frame, new_encoder
 from shardline.telemetry import metrics
 
@@ -20,14 +22,18 @@ class Link:
         "_abort",
         "_drained",
         "_transport",
+        "_writer",
         "closed",
         "encoder",
         "goodbye_seconds",
         "on_close",
     )
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
+    def __init__(
+        self, transport: asyncio.Transport, writer: AbstractStreamWriter | None = None
+    ) -> None:
+        """Without aiohttp's `writer`, the transport's protocol must call `pause` and `unpause`."""
+        self._transport, self._writer = transport, writer
         self._drained: asyncio.Event | None = None
         self._abort: asyncio.TimerHandle | None = None
         self.encoder = new_encoder(None, shared=True)
@@ -63,6 +69,9 @@ class Link:
     async def wait_writable(self) -> None:
         """Also returns when the socket is gone."""
         while not self.gone and not self.writable:
+            if self._writer is not None:
+                with contextlib.suppress(ConnectionError):
+                    await self._writer.drain()
             await (asyncio.sleep(0) if self._drained is None else self._drained.wait())
 
     def pause(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from shardline.gateway.cursor import Item, Loose, Mark
-from shardline.gateway.wire import Bodies, Body, type_field
+from shardline.gateway.wire import Bodies, Body, Packed, type_field
 from shardline.schemas import outlines
 from shardline.schemas.deliveries import RUN, Entry, Recipient
 from shardline.schemas.faults import MalformedError
@@ -48,6 +48,9 @@ class LaneRecord:
         """For each entry."""
         self._items: dict[int, Item] = {}
         self._parcels: dict[tuple[int, ...], list[Parcel]] = {}
+        # Parcels for different sessions overlap, and an entry is copied and compressed only once.
+        self._plain: dict[int, bytes] = {}
+        self._packed: Packed = {}
         try:
             if isinstance(record, Outlined):
                 self._read_outline(record.outline)
@@ -130,7 +133,7 @@ class LaneRecord:
     def _cut(self, numbers: list[int], wanted: dict[int, Kind]) -> Iterator[Parcel]:
         assert self.outline is not None
         columns, kind_of = self.outline.columns, self.audience_of
-        starts, ends = columns.starts, columns.ends
+        starts, ends, known = columns.starts, columns.ends, self._plain
         value = memoryview(self._value)[self.outline.first_entry :]
         at = 0
         while at < len(numbers):
@@ -141,11 +144,16 @@ class LaneRecord:
             some, at = numbers[at:end], end
             kinds = {kind: wanted[kind] for kind in set(map(kind_of.__getitem__, some))}
             fields = {number: type_field(kind.type) for number, kind in kinds.items()}
-            plain = [b"".join((fields[kind_of[n]], value[starts[n] : ends[n]], b"}")) for n in some]
+            known |= {
+                n: b"".join((fields[kind_of[n]], value[starts[n] : ends[n]], b"}"))
+                for n in some
+                if n not in known
+            }
+            bodies = Bodies(list(map(known.__getitem__, some)), self._packed)
             first, last = ((columns.offsets[n], columns.indexes[n]) for n in (some[0], some[-1]))
             intents = reduce(or_, (kind.intents for kind in kinds.values()))
             server_id = wanted[kind_of[some[0]]].server_id
-            yield Parcel(self._source, server_id, intents, (first, last), some, Bodies(plain))
+            yield Parcel(self._source, server_id, intents, (first, last), some, bodies)
 
     def _read_outline(self, raw: bytes) -> None:
         try:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import repeat
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, TypeAlias
 
 import zstandard
 
@@ -48,12 +48,18 @@ class Body:
         self.zstd: bytes | None = None
 
 
+Packed: TypeAlias = dict[type, dict[bytes, bytes]]
+"""By encoder and by body: that body, compressed."""
+
+
 class Bodies:
     """Up to a thousand that follow each other, as `Body.plain` has them."""
 
-    __slots__ = ("count", "frames", "plain", "size")
+    __slots__ = ("count", "frames", "packed", "plain", "size")
 
-    def __init__(self, plain: list[bytes]) -> None:
+    def __init__(self, plain: list[bytes], packed: Packed | None = None) -> None:
+        """Those that may have a body in common should share `packed`."""
+        self.packed: Packed = {} if packed is None else packed
         self.plain, self.count, self.size = plain, len(plain), sum(map(len, plain))
         self.frames: dict[tuple[type, int], list[bytes]] = {}
         """By encoder and by the width of the numbers: the messages, with gaps for those."""
@@ -129,11 +135,15 @@ class _Spliced(Encoder):
     def _frames(self, bodies: Bodies, digits: int) -> list[bytes]:
         pieces = bodies.frames.get((type(self), digits))
         if pieces is None:
-            packed = bodies.plain if type(self) is _Plain else list(map(self.pack, bodies.plain))
+            packed = bodies.plain if type(self) is _Plain else self._packed(bodies)
             pieces = bodies.frames[type(self), digits] = [b""] * (4 * bodies.count)
             pieces[0::4] = map(self.opening, repeat(digits), map(len, packed))
             pieces[3::4] = packed
         return pieces
+
+    def _packed(self, bodies: Bodies) -> list[bytes]:
+        known = bodies.packed.setdefault(type(self), {})
+        return [known.get(each) or known.setdefault(each, self.pack(each)) for each in bodies.plain]
 
     def _one(self, sequence: int, packed: bytes) -> bytes:
         number = b"%d" % sequence

@@ -11,6 +11,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from aiokafka.errors import ConsumerStoppedError, KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from shardline.schemas.commits import SnapshotRequest
 from shardline.streams.batch import Arrival
 from shardline.streams.pace import Pace
 
@@ -43,6 +45,7 @@ _BUSY_FETCH_WAIT_MS = 10
 # For this long, waiting records hold back every fetch from their broker. aiokafka's is 0.1.
 _HOLD_BACK_SECONDS = 0.05
 _TIMER_SECONDS = 0.001
+_is_request = re.compile(rb"(?s)\0.{6,15}?" + SnapshotRequest.TYPE.encode()).match
 
 
 class Share(NamedTuple):
@@ -127,11 +130,13 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             return shares
 
     def _rest_after(self, shares: Collection[Share]) -> None:
-        now, commits = time.monotonic(), sum(len(share.arrivals) for share in shares)
+        # A bot's identify must not slow the pace for the others, so its requests do not count.
+        values = [arrival.value for share in shares for arrival in share.arrivals]
+        now, commits = time.monotonic(), len(values) - sum(map(bool, map(_is_request, values)))
         pause = self.pace.pause_after(commits, now)
         if any(share.end < (share.log_end or 0) for share in shares):
             self._rests_until = 0
-        elif commits and now > self._rests_until - _TIMER_SECONDS:
+        elif values and now > self._rests_until - _TIMER_SECONDS:
             self._rests_until = now + pause
 
 

@@ -32,7 +32,8 @@ _START_SECONDS = 60
 
 @asynccontextmanager
 async def open_peer(binary: Path, site: Site, shape: Shape) -> AsyncIterator[System]:
-    kafka = KafkaSettings(kafka=str(site.kafka), topic_prefix=f"peer-{secrets.token_hex(4)}.")
+    prefix = f"peer-{secrets.token_hex(4)}."
+    kafka = KafkaSettings.model_validate({"kafka": str(site.kafka), "topic_prefix": prefix})
     topic, port, secret = f"{kafka.topic_prefix}commits", free_port(), secrets.token_hex(32)
     admin, new_id = AdminClient(kafka.client_config()), Snowflakes().next
     site.logs.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,8 @@ class Tally:
         while found and len(found[-1]) < DIGITS:
             self._cut = MARKER + found.pop()
         # The length in a frame's header can be the marker's byte too, but no digits follow it.
-        if digits := b"".join(filter(bytes.isdigit, found)):
+        numbers: Iterator[bytes] = filter(bytes.isdigit, found)
+        if digits := b"".join(numbers):
             self.digits += digits
             self._ends.append(len(self.digits))
             self.times.append(now)

@@ -32,6 +32,7 @@ Job: TypeAlias = Callable[[socket.socket, Stop], Coroutine[Any, Any, None]]
 
 _POLL_SECONDS = 0.1
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10
+_WATCH_SECONDS, _MOST_MISSES = 5, 6
 _ASKING = aiohttp.ClientTimeout(total=5)
 
 
@@ -53,13 +54,26 @@ class _Process:
             if child.returncode is None:
                 self.ready, pause = True, _FIRST_PAUSE
                 self.was_ready.set()
-            cause = _cause(await child.wait())
+            cause = await self._watch(child)
             self.ready = False
             if not self.was_ready.is_set():
                 raise ShardlineError(f"{self.name} could not start: it {cause}")
             log.error("a process has ended, and is restarted", process=self._number, cause=cause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _watch(self, child: asyncio.subprocess.Process) -> str:
+        """Gives why it ended. One that hangs keeps its share of the port, so it is killed."""
+        misses = 0
+        while misses < _MOST_MISSES:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_SECONDS):
+                    return _cause(await child.wait())
+            misses = 0 if await self.ask("/healthz") else misses + 1
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+        return "stopped answering"
 
     async def ask(self, path: str) -> str | None:
         """None unless it answers with 200."""

@@ -64,6 +64,16 @@ def test_many_dispatches_at_once_are_the_same_bytes_as_one_by_one(transport, sha
         assert listed.dispatch_each(first, each) == wanted, first
 
 
+def test_a_large_body_is_compressed_once_for_all_the_parcels_that_hold_it(monkeypatch):
+    calls, packed = [], {}
+    deflater = zlib.compressobj
+    monkeypatch.setattr(zlib, "compressobj", lambda *a, **k: calls.append(a) or deflater(*a, **k))
+    large = [Body("MESSAGE_CREATE", b'"%b"' % (letter * 3000)).plain for letter in (b"a", b"b")]
+    for some in (large, large[:1], large[1:]):
+        new_encoder("zlib-stream", shared=True).dispatch_all(2, Bodies(some, packed))
+    assert len(calls) == 2
+
+
 def test_a_close_reason_is_cut_between_characters():
     data = unframe(close_frame(4002, "ż" * 100))
     assert (int.from_bytes(data[:2], "big"), data[2:].decode()) == (4002, "ż" * 61)
