@@ -1,13 +1,15 @@
 """How long a worker lets commits gather between two rounds.
 
 A round costs the worker, Kafka and every socket much the same whatever it carries. So a quiet
-worker never waits, and a busy one waits longer the busier it is.
+worker never waits, and a busy one waits longer the busier it is. A very large round saves no more
+and itself takes long, so past that size the wait shrinks again.
 """
 
 import math
 
 _QUIET_RATE = 50
 _FULL_RATE = 1000
+_ENOUGH_COMMITS = 500
 _MEMORY_SECONDS = 0.5
 
 
@@ -20,4 +22,6 @@ class Pace:
         """Seconds from the start of a round of this size until the next may be fetched."""
         decay = math.exp((self._last - now) / _MEMORY_SECONDS)
         self._rate, self._last = self._rate * decay + commits / _MEMORY_SECONDS, now
-        return 0 if self._rate < _QUIET_RATE else self._longest * min(1, self._rate / _FULL_RATE)
+        if self._rate < _QUIET_RATE:
+            return 0
+        return min(self._longest * min(1, self._rate / _FULL_RATE), _ENOUGH_COMMITS / self._rate)

@@ -13,8 +13,10 @@ def settled(pace, rate, start=100.0):
     return pause, now
 
 
-@pytest.mark.parametrize(("rate", "pause"), [(1, 0), (20, 0), (500, 0.04), (10_000, 0.08)])
-def test_the_pause_grows_with_the_load_up_to_the_setting(rate, pause):
+@pytest.mark.parametrize(
+    ("rate", "pause"), [(1, 0), (20, 0), (500, 0.04), (3000, 0.08), (10_000, 0.05)]
+)
+def test_the_pause_grows_with_the_load_until_rounds_are_large_enough(rate, pause):
     assert settled(Pace(0.08), rate)[0] == pytest.approx(pause, rel=0.1)
 
 
