@@ -71,7 +71,7 @@ def test_make_env_adds_to_an_older_file_only_what_it_lacks(tmp_path):
     make_env(file).check_returncode()
     lines = [line.split("=", 1) for line in file.read_text().splitlines()]
     assert lines[:2] == [["POSTGRES_PASSWORD", "first"], ["PARTITIONS", "8"]]
-    assert len(dict(lines)) == len(lines) == 7
+    assert len(dict(lines)) == len(lines) == 8
     ring = KeyRing.parse(dict(lines)["SEALING_KEYS"])
     assert ring.open(ring.seal(b"secret", b""), b"") == b"secret"
 

@@ -21,6 +21,8 @@ WITHOUT_AUTHORITY = {
     "hold_spreads",
     "installation",
     "installations",
+    "installations_at",
+    "applications_at",
     "installations_page",
     "live_among",
     "servers_if_declared",

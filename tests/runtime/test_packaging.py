@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = "api connectors entitlement gateway portal registry sandbox schemas shardline streams"
-FOLDERS += " telemetry topics"
+FOLDERS += " egress interactions telemetry topics"
 
 
 def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
